@@ -1,0 +1,90 @@
+"""Multiplying the factors out into a band: T[t, t - j + ahead] = band[t, head, j]."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from structured_mixers.bidiagonal import factors
+from structured_mixers.bidiagonal.factors import Gates, Line
+
+# While a band is built its lags lead, so that every update runs over contiguous memory.
+Band = Float[Array, "lags *batch length heads"]
+
+
+def _shift_lags(band: Band, by: int) -> Band:
+    return lax.pad(band, jnp.zeros((), band.dtype), [(by, -by, 0)] + [(0, 0, 0)] * (band.ndim - 1))
+
+
+def _identity(lower: Gates, upper: Gates, line: Line, behind: int, ahead: int) -> Band:
+    shape = jnp.broadcast_shapes(lower.shape[:-1], upper.shape[:-1], (*line.position.shape, 1))
+    return _widen(jnp.ones_like(lower, shape=(1, *shape)), behind, ahead)
+
+
+def _widen(band: Band, behind: int, ahead: int) -> Band:
+    return jnp.pad(band, [(ahead, behind)] + [(0, 0)] * (band.ndim - 1))
+
+
+def _times_factor(band: Band, gate: Array, line: Line, lag: int) -> Band:
+    terms = [
+        weight[None] * (_shift_lags(line.shift(band, by, 1), by) if by else band)
+        for by, weight in line.stencil(gate, lag).items()
+    ]
+    return functools.reduce(jnp.add, terms)
+
+
+def sequential(lower: Gates, upper: Gates, line: Line) -> Float[Array, "*batch length heads lags"]:
+    """The band of the whole product, one factor at a time."""
+    band = _identity(lower, upper, line, 0, 0)
+    for gates, lag in factors.in_order(lower, upper):
+        grown, reflected = len(gates), int(line.boundary == "reflect")
+        band = _widen(band, *((grown, reflected) if lag == 1 else (reflected, grown)))
+
+        def multiply(band: Band, gate: Array, lag: int = lag) -> tuple[Band, None]:
+            return _times_factor(band, gate, line, lag), None
+
+        band, _ = lax.scan(jax.checkpoint(multiply, prevent_cse=False), band, gates)
+    return jnp.moveaxis(band, 0, -1)
+
+
+def prefixes(
+    lower: Gates, upper: Gates, line: Line
+) -> Float[Array, "factors *batch length heads lags"]:
+    """The bands of the first 1, 2, ... factors to act, by associative scan."""
+    behind, ahead = factors.reach(lower, upper, line.boundary)
+    identity = _identity(lower, upper, line, behind, ahead)
+    singles = [
+        jax.vmap(functools.partial(_times_factor, identity, line=line, lag=lag))(gates)
+        for gates, lag in factors.in_order(lower, upper)
+    ]
+
+    def multiply(earlier: Band, later: Band) -> Band:
+        # Whatever wraps around, in position or in lag, meets a weight of zero.
+        def add_lag(total: Band, row: tuple[Array, Array]) -> tuple[Band, None]:
+            weight, lag = row
+            return total + weight[None] * jnp.roll(line.cycle(earlier, lag, 1), lag, 0), None
+
+        rows = later, jnp.arange(-ahead, behind + 1)
+        return lax.scan(jax.checkpoint(add_lag), jnp.zeros_like(earlier), rows)[0]
+
+    stacked = jnp.concatenate(singles) if singles else identity[None]
+    return jnp.moveaxis(lax.associative_scan(jax.vmap(multiply), stacked), 1, -1)
+
+
+def compose(
+    lower: Gates, upper: Gates, line: Line, associative: bool
+) -> Float[Array, "*batch length heads lags"]:
+    def build(line: Line) -> Array:
+        return prefixes(lower, upper, line)[-1] if associative else sequential(lower, upper, line)
+
+    behind, ahead = factors.reach(lower, upper, line.boundary)
+    length, short = line.position.shape[-1], behind + ahead + 3
+    if line.packed or max(lower.shape[-3], upper.shape[-3]) > 1 or length <= short:
+        return build(line)
+    # Gates that ignore position give equal rows everywhere but near the two ends.
+    band = build(Line.of(line.boundary, None, short, lower.ndim - 3))
+    start, row, end = jnp.split(band, [behind + 1, behind + 2], axis=-3)
+    middle = jnp.broadcast_to(row, (*row.shape[:-3], length - short + 1, *row.shape[-2:]))
+    return jnp.concatenate([start, middle, end], axis=-3)

@@ -1,0 +1,232 @@
+"""T = L_1 ... L_p U_q ... U_1, a product of stochastic bidiagonal factors along the length."""
+
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, ArrayLike, Float, Inexact
+
+from structured_mixers import checks, segments
+from structured_mixers.bidiagonal import bands, factors
+from structured_mixers.bidiagonal.factors import Gates, Line
+from structured_mixers.conv.api import HIGHEST, banded_product
+from structured_mixers.conv.problem import Precision
+
+METHODS = ("auto", "blocked", "associative_scan", "sweep")
+SWEEP_FACTORS = 1
+BAND_CHANNELS = 8
+
+
+def apply(
+    x: ArrayLike,
+    lower: ArrayLike | None,
+    upper: ArrayLike | None,
+    *,
+    boundary: str = "zero",
+    residual_gate: ArrayLike | None = None,
+    segment_ids: ArrayLike | None = None,
+    method: str = "auto",
+    precision: Precision = HIGHEST,
+) -> Inexact[Array, "*batch length channels"]:
+    """T x, where U_1 acts first and L_1 last. Causal with boundary="zero" and no upper factors.
+
+    Args:
+        lower: `[..., length, heads, p]`, the probabilities of reading the previous position;
+            `lower[..., k]` is L_(k+1). Leading axes and length broadcast. None means p = 0.
+        upper: the same for reading the next position.
+        boundary: a move off the end of a sequence is dropped ("zero"), sent to the inner
+            neighbour ("reflect") or wrapped around ("periodic").
+        residual_gate: g of shape `[..., length, heads]`, for (1 - g) x + g T x.
+        method: "sweep" applies the factors in turn. "blocked" and "associative_scan" multiply
+            them into a band, one by one or by associative scan, and apply that once.
+    """
+    lower, upper = factors.pair(lower, upper)
+    x = checks.activations("x", x, lower.shape[-2])
+    checks.option("boundary", boundary, factors.BOUNDARIES)
+    checks.option("method", method, METHODS)
+    batch = factors.batch_shape(x.shape[:-2], lower.shape[:-3], upper.shape[:-3])
+    x = jnp.broadcast_to(x, batch + x.shape[-2:])
+    ids = segments.check(segment_ids, x)
+    lower, upper = _checked(lower, upper, x.shape[:-1], ids)
+    gate = check_head_gate("residual_gate", residual_gate, x, lower.shape[-2], ids)
+    return _apply(x, lower, upper, gate, ids, boundary, method, precision)
+
+
+def band(
+    lower: ArrayLike | None,
+    upper: ArrayLike | None,
+    length: int,
+    *,
+    boundary: str = "zero",
+    prefixes: bool = False,
+) -> Float[Array, "... length heads lags"]:
+    """The band of T by associative scan: T[t, t + ahead - j] = band[..., t, head, j].
+
+    `ahead` is q, or q + 1 when lower factors reflect. With `prefixes`, a new leading axis holds
+    the products of the first 1, 2, ... p + q factors to act, that is, every smaller radius.
+    """
+    lower, upper = _for_length(lower, upper, length, boundary)
+    return _band(lower, upper, length, boundary, prefixes)
+
+
+def to_dense(
+    lower: ArrayLike | None, upper: ArrayLike | None, length: int, *, boundary: str = "zero"
+) -> Float[Array, "*batch heads length length"]:
+    """T as a matrix for each head."""
+    lower, upper = _for_length(lower, upper, length, boundary)
+    heads = lower.shape[-2]
+    columns = jnp.tile(jnp.eye(length, dtype=lower.dtype), heads)
+    matrix = apply(columns, lower, upper, boundary=boundary)
+    return matrix.reshape(*matrix.shape[:-1], heads, length).swapaxes(-3, -2)
+
+
+def diagnostics(
+    lower: ArrayLike | None, upper: ArrayLike | None, length: int, *, boundary: str = "zero"
+) -> dict[str, Array]:
+    """For each head: the largest error of a row sum, the smallest entry in the band, the mean lag,
+    and the bandwidth (the span of the lags that hold 0.1% of some row or more)."""
+    return _diagnostics(*_for_length(lower, upper, length, boundary), length, boundary)
+
+
+def check_head_gate(
+    name: str, value: ArrayLike | None, x: Array, heads: int, ids: Array | None
+) -> Array | None:
+    """Check one probability per head and position."""
+    if value is None:
+        return None
+    gate = factors.align(name, checks.parameter(name, value), (*x.shape[:-1], heads))
+    return factors.probabilities(name, gate, ids)
+
+
+def _checked(
+    lower: Array, upper: Array, positions: tuple[int, ...], ids: Array | None
+) -> tuple[Gates, Gates]:
+    def check(name: str, gates: Array) -> Array:
+        aligned = factors.align(name, gates, positions + gates.shape[-2:])
+        return factors.probabilities(name, aligned, ids)
+
+    return check("lower", lower), check("upper", upper)
+
+
+def _for_length(
+    lower: ArrayLike | None, upper: ArrayLike | None, length: int, boundary: str
+) -> tuple[Gates, Gates]:
+    checks.count("length", length)
+    checks.option("boundary", boundary, factors.BOUNDARIES)
+    lower, upper = factors.pair(lower, upper)
+    batch = factors.batch_shape(lower.shape[:-3], upper.shape[:-3])
+    return _checked(lower, upper, (*batch, length), None)
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3, 4))
+def _band(lower: Gates, upper: Gates, length: int, boundary: str, prefixes: bool) -> Array:
+    line = Line.of(boundary, None, length, lower.ndim - 3)
+    if prefixes:
+        return bands.prefixes(lower, upper, line)
+    return bands.compose(lower, upper, line, associative=True)
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _diagnostics(lower: Gates, upper: Gates, length: int, boundary: str) -> dict[str, Array]:
+    line = Line.of(boundary, None, length, lower.ndim - 3)
+    weights = bands.compose(lower, upper, line, associative=False)
+    ahead = factors.reach(lower, upper, boundary)[1]
+    lags = lax.broadcasted_iota(weights.dtype, weights.shape, weights.ndim - 1) - ahead
+    used = jnp.where(weights >= 1e-3, lags, 0)
+    return {
+        "row_sum_error": jnp.abs(weights.sum(-1) - 1).max(-2),
+        "smallest_entry": weights.min((-3, -1)),
+        "mean_lag": (weights * lags).sum(-1).mean(-2),
+        "bandwidth": used.max((-3, -1)) - used.min((-3, -1)),
+    }
+
+
+def _choose(x: Array, lower: Gates, upper: Gates, line: Line) -> str:
+    """A band pays off once there are a few factors and a few channels to share each row."""
+    count = lower.shape[-1] + upper.shape[-1]
+    rows = jnp.broadcast_shapes(lower.shape[:-1], upper.shape[:-1])
+    channels = x.size // max(1, math.prod(rows))
+    gathers = line.packed and line.boundary == "periodic"
+    return "sweep" if count <= SWEEP_FACTORS or channels < BAND_CHANNELS or gathers else "blocked"
+
+
+@functools.partial(jax.jit, static_argnums=(5, 6, 7))
+def _apply(
+    x: Array,
+    lower: Gates,
+    upper: Gates,
+    gate: Array | None,
+    ids: Array | None,
+    boundary: str,
+    method: str,
+    precision: Precision,
+) -> Array:
+    line = Line.of(boundary, ids, x.shape[-2], x.ndim - 2)
+    method = _choose(x, lower, upper, line) if method == "auto" else method
+    dtype = checks.working_dtype(x.real, lower)
+    lower, upper = lower.astype(dtype), upper.astype(dtype)
+    if method == "sweep":
+        start = split_heads(segments.clear_padding(x, ids), lower)
+        y = blend(start, _sweep(start, lower, upper, line), gate)
+        return segments.clear_padding(y.reshape(x.shape), ids).astype(x.dtype)
+
+    weights = bands.compose(lower, upper, line, method == "associative_scan")
+    behind, ahead = factors.reach(lower, upper, boundary)
+    stay = jax.nn.one_hot(ahead, behind + ahead + 1, dtype=dtype)
+    weights = blend(jnp.expand_dims(stay, range(weights.ndim - 1)), weights, gate)
+    if boundary != "periodic":
+        return banded_product(x, weights, ids, ahead, "auto", precision)
+    if line.packed:
+        return _apply_cyclic_band(x, weights, ids, line, ahead)
+    margins = [(0, 0)] * (x.ndim - 2) + [(behind, ahead), (0, 0)]
+    unrolled = jnp.pad(x, margins, mode="wrap")
+    y = banded_product(
+        unrolled, jnp.pad(weights, [*margins, (0, 0)]), None, ahead, "auto", precision
+    )
+    return y[..., behind : behind + x.shape[-2], :]
+
+
+def split_heads(x: Array, gates: Gates) -> Array:
+    """`[..., length, heads, channels per head]`, in the dtype that sums are accumulated in."""
+    heads = gates.shape[-2]
+    return x.reshape(*x.shape[:-1], heads, x.shape[-1] // heads).astype(
+        checks.working_dtype(x, gates)
+    )
+
+
+def blend(kept: Array, mixed: Array, gate: Array | None) -> Array:
+    if gate is None:
+        return mixed
+    gate = gate[..., None].astype(mixed.dtype)
+    return (1 - gate) * kept + gate * mixed
+
+
+def _sweep(h: Array, lower: Gates, upper: Gates, line: Line) -> Array:
+    def multiply(h: Array, gate: Array, lag: int) -> tuple[Array, None]:
+        terms = [
+            weight[..., None].astype(h.dtype) * (line.shift(h, by, 2) if by else h)
+            for by, weight in line.stencil(gate, lag).items()
+        ]
+        return functools.reduce(jnp.add, terms), None
+
+    for gates, lag in factors.in_order(lower, upper):
+        step = jax.checkpoint(functools.partial(multiply, lag=lag), prevent_cse=False)
+        h, _ = lax.scan(step, h, gates)
+    return h
+
+
+def _apply_cyclic_band(
+    x: Array, weights: Array, ids: Array | None, line: Line, ahead: int
+) -> Array:
+    """Sequences that each wrap around are not banded as a whole, so every lag is a gather."""
+    h = split_heads(segments.clear_padding(x, ids), weights)
+
+    def add_lag(total: Array, row: tuple[Array, Array]) -> tuple[Array, None]:
+        weight, lag = row
+        return total + weight[..., None].astype(h.dtype) * line.cycle(h, lag, 2), None
+
+    rows = jnp.moveaxis(weights, -1, 0), jnp.arange(weights.shape[-1]) - ahead
+    y, _ = lax.scan(jax.checkpoint(add_lag), jnp.zeros_like(h), rows)
+    return segments.clear_padding(y.reshape(x.shape), ids).astype(x.dtype)

@@ -1,0 +1,168 @@
+"""Bidiagonal operators with unlimited reach and a constant state."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import Array, ArrayLike, Inexact
+
+from structured_mixers import checks, segments, streaming
+from structured_mixers.bidiagonal import factors, product, scans
+from structured_mixers.conv.api import HIGHEST
+from structured_mixers.conv.problem import Precision
+
+METHODS = ("auto", "scan", "associative_scan")
+
+Output = Inexact[Array, "*batch length channels"]
+
+
+def init_recurrent_state(
+    batch: streaming.Batch, channels: int, dtype: DTypeLike = jnp.float32
+) -> streaming.State:
+    """The state of `implicit_step` or `state_space_step` before any token. It holds the last h."""
+    checks.count("channels", channels)
+    return streaming.init_state(batch, (channels,), jnp.promote_types(dtype, "float32"))
+
+
+def _fresh_state(x: Array) -> streaming.State:
+    return init_recurrent_state(x.shape[:-2], x.shape[-1], checks.working_dtype(x))
+
+
+def implicit(
+    x: ArrayLike,
+    gates: ArrayLike,
+    *,
+    segment_ids: ArrayLike | None = None,
+    method: str = "auto",
+    precision: Precision = HIGHEST,
+) -> Output:
+    """h_t = (1 - a_t) x_t + a_t h_(t-1), with a_t = 0 at the start of each sequence.
+
+    It is causal, stochastic and totally nonnegative. `gates[..., length, heads]` holds a;
+    leading axes and length broadcast. `method` is "auto", "scan" or "associative_scan".
+    """
+    x = checks.activations("x", x)
+    return implicit_step(
+        x, gates, _fresh_state(x), segment_ids=segment_ids, method=method, precision=precision
+    )[0]
+
+
+def implicit_step(
+    x: ArrayLike,
+    gates: ArrayLike,
+    state: streaming.State,
+    *,
+    segment_ids: ArrayLike | None = None,
+    method: str = "auto",
+    precision: Precision = HIGHEST,
+) -> tuple[Output, streaming.State]:
+    """The next chunk of `implicit`, and the state after it."""
+    shape = jnp.shape(gates)
+    checks.require(len(shape) >= 1, "gates", f"shape {shape}", "shape [..., length, heads]")
+    x, chunk = _read("x", x, shape[-1], state, segment_ids, method)
+    decay = product.check_head_gate("gates", gates, x, shape[-1], chunk.ids)
+    decay = jnp.where(chunk.positions[..., None] == 0, 0, decay)
+    return _run(x, decay, 1 - decay, None, state, chunk, segment_ids is None, method, precision)
+
+
+def state_space(
+    u: ArrayLike,
+    lower: ArrayLike | None,
+    upper: ArrayLike | None,
+    *,
+    leak: ArrayLike | None = None,
+    boundary: str = "zero",
+    segment_ids: ArrayLike | None = None,
+    method: str = "auto",
+    precision: Precision = HIGHEST,
+) -> Output:
+    """h_t = T h_(t-1) + u_t, with T acting on the state axis and h = 0 before each sequence.
+
+    Args:
+        u: `[..., length, heads * state]`, the input after its projection B.
+        lower, upper: `[state, heads, factors]`, the gates of T as in `to_dense`.
+        leak: g of shape `[..., length, heads]`, for h_t = (1 - g) T h_(t-1) + g u_t.
+            Then max |h| <= max |u| at any length; without it h can grow linearly.
+        method: "auto", "scan" or "associative_scan".
+    """
+    u = checks.activations("u", u)
+    return state_space_step(
+        u,
+        lower,
+        upper,
+        _fresh_state(u),
+        leak=leak,
+        boundary=boundary,
+        segment_ids=segment_ids,
+        method=method,
+        precision=precision,
+    )[0]
+
+
+def state_space_step(
+    u: ArrayLike,
+    lower: ArrayLike | None,
+    upper: ArrayLike | None,
+    state: streaming.State,
+    *,
+    leak: ArrayLike | None = None,
+    boundary: str = "zero",
+    segment_ids: ArrayLike | None = None,
+    method: str = "auto",
+    precision: Precision = HIGHEST,
+) -> tuple[Output, streaming.State]:
+    """The next chunk of `state_space`, and the state after it."""
+    lower, upper = factors.pair(lower, upper)
+    heads = lower.shape[-2]
+    u, chunk = _read("u", u, heads, state, segment_ids, method)
+    size = u.shape[-1] // heads
+    for name, gates in (("lower", lower), ("upper", upper)):
+        checks.broadcasts(name, gates.shape, (size, *gates.shape[-2:]))
+    matrix = product.to_dense(lower, upper, size, boundary=boundary)
+    gain = product.check_head_gate("leak", leak, u, heads, chunk.ids)
+    ones = jnp.ones((*u.shape[:-1], heads), matrix.dtype)
+    decay, gain = (ones, ones) if gain is None else (1 - gain, gain)
+    decay = jnp.where(chunk.positions[..., None] == 0, 0, decay)
+    return _run(u, decay, gain, matrix, state, chunk, segment_ids is None, method, precision)
+
+
+def _read(
+    name: str,
+    x: ArrayLike,
+    heads: int,
+    state: streaming.State,
+    segment_ids: ArrayLike | None,
+    method: str,
+) -> tuple[Array, streaming.Chunk]:
+    x = checks.activations(name, x, heads)
+    checks.option("method", method, METHODS)
+    streaming.check(state, x, x.shape[-1:])
+    return x, streaming.read(state.cursor, segment_ids, x)
+
+
+@functools.partial(jax.jit, static_argnums=(6, 7, 8))
+def _run(
+    x: Array,
+    decay: Array,
+    gain: Array,
+    matrix: Array | None,
+    state: streaming.State,
+    chunk: streaming.Chunk,
+    unpadded: bool,
+    method: str,
+    precision: Precision,
+) -> tuple[Array, streaming.State]:
+    ids = None if unpadded else chunk.ids
+    signal = product.split_heads(segments.clear_padding(x, ids), decay[..., None])
+    drive, decay, gain = (
+        jnp.moveaxis(v.astype(signal.dtype), -3, 0)
+        for v in (signal, decay[..., None], gain[..., None])
+    )
+    matrix = None if matrix is None else matrix.astype(signal.dtype)
+    carried = state.memory.reshape(drive.shape[1:]).astype(signal.dtype)
+    drive = (gain * drive).at[0].add(decay[0] * scans.times(matrix, carried, precision))
+    scan = scans.associative if method == "associative_scan" else scans.sequential
+    h = jnp.moveaxis(scan(decay, drive, matrix, precision), 0, -3).reshape(x.shape)
+    memory = h[..., -1, :].astype(state.memory.dtype)
+    return segments.clear_padding(h, ids).astype(x.dtype), streaming.State(memory, chunk.cursor)

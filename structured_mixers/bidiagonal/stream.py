@@ -1,0 +1,60 @@
+"""The causal product of lower factors, one chunk at a time."""
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.typing import DTypeLike
+from jaxtyping import Array, ArrayLike, Inexact
+
+from structured_mixers import checks, segments, streaming
+from structured_mixers.bidiagonal import factors, product
+
+
+def init_state(
+    batch: streaming.Batch, channels: int, num_lower: int, dtype: DTypeLike = jnp.float32
+) -> streaming.State:
+    """The state before any token. It holds the last value that each factor read."""
+    checks.count("channels", channels)
+    checks.count("num_lower", num_lower, 0)
+    return streaming.init_state(batch, (num_lower, channels), jnp.promote_types(dtype, "float32"))
+
+
+def step(
+    x: ArrayLike,
+    lower: ArrayLike,
+    state: streaming.State,
+    *,
+    residual_gate: ArrayLike | None = None,
+    segment_ids: ArrayLike | None = None,
+) -> tuple[Inexact[Array, "*batch length channels"], streaming.State]:
+    """The next chunk of `apply(x, lower, None)`, given this chunk's gates, and the new state."""
+    lower, _ = factors.pair(lower, None)
+    heads, count = lower.shape[-2:]
+    x = checks.activations("x", x, heads)
+    streaming.check(state, x, (count, x.shape[-1]))
+    chunk = streaming.read(state.cursor, segment_ids, x)
+    lower = factors.align("lower", lower, (*x.shape[:-1], heads, count))
+    lower = factors.probabilities("lower", lower, chunk.ids)
+    gate = product.check_head_gate("residual_gate", residual_gate, x, heads, chunk.ids)
+    y, memory = _step(x, lower, gate, state.memory, chunk)
+    return y, streaming.State(memory, chunk.cursor)
+
+
+@jax.jit
+def _step(
+    x: Array, lower: Array, gate: Array | None, memory: Array, chunk: streaming.Chunk
+) -> tuple[Array, Array]:
+    start = product.split_heads(segments.clear_padding(x, chunk.ids), lower)
+    lower = jnp.where((chunk.positions == 0)[..., None, None], 0, lower)
+
+    def multiply(h: Array, factor: tuple[Array, Array]) -> tuple[Array, Array]:
+        moved, remembered = factor
+        before = remembered.reshape(h[..., :1, :, :].shape).astype(h.dtype)
+        previous = jnp.concatenate([before, h[..., :-1, :, :]], axis=-3)
+        last = h[..., -1, :, :].reshape(remembered.shape).astype(remembered.dtype)
+        return product.blend(h, previous, moved), last
+
+    per_factor = jnp.moveaxis(lower, -1, 0), jnp.moveaxis(memory, -2, 0)
+    mixed, remembered = lax.scan(multiply, start, per_factor, reverse=True, unroll=4)
+    y = product.blend(start, mixed, gate).reshape(x.shape)
+    return segments.clear_padding(y, chunk.ids).astype(x.dtype), jnp.moveaxis(remembered, 0, -2)

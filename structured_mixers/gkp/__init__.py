@@ -1,0 +1,25 @@
+"""Log-concave lag kernels from the Graham-Knuth-Patashnik recurrence."""
+
+from structured_mixers.gkp.placement import grow, near_binomial
+from structured_mixers.gkp.rows import floor, log_row, mixture, row
+from structured_mixers.gkp.shape import (
+    breaks_log_concavity,
+    diagnostics,
+    mean_lag,
+    sign_changes,
+    width,
+)
+
+__all__ = [
+    "breaks_log_concavity",
+    "diagnostics",
+    "floor",
+    "grow",
+    "log_row",
+    "mean_lag",
+    "mixture",
+    "near_binomial",
+    "row",
+    "sign_changes",
+    "width",
+]

@@ -1,0 +1,55 @@
+"""Finding the structured parts of a model: their parameters and their penalties."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float, PyTree
+
+# Parameters are told apart by name, because the Linen bridge trains only plain nnx.Param.
+STRUCTURED_NAMES = frozenset(
+    {
+        "gkp_logits",
+        "gkp_row_logits",
+        "toeplitz_f0",
+        "toeplitz_u",
+        "bidiagonal_logits",
+        "bidiagonal_residual_logits",
+        "bidiagonal_leak_logits",
+    }
+)
+
+
+def parameter_labels(params: PyTree) -> PyTree:
+    """Label each leaf of NNX or Linen parameters "structured" or "dense", for `optax.partition`.
+
+    Structured parameters want a larger learning rate and no weight decay, which would pull each
+    kernel towards an arbitrary shape.
+    """
+
+    def label(path: tuple, _: Any) -> str:
+        names = [str(entry.key) for entry in path if isinstance(entry, jax.tree_util.DictKey)]
+        return "structured" if names and names[-1] in STRUCTURED_NAMES else "dense"
+
+    return jax.tree_util.tree_map_with_path(label, params)
+
+
+def outermost(model: nnx.Module, method: str) -> dict[str, Any]:
+    """The modules that have `method`, by path, leaving out those inside one that has it."""
+    found = {
+        path: node
+        for path, node in nnx.iter_graph(model)
+        if isinstance(node, nnx.Module) and callable(getattr(node, method, None))
+    }
+    return {
+        "/".join(map(str, path)): node
+        for path, node in found.items()
+        if not any(path[:depth] in found for depth in range(len(path)))
+    }
+
+
+def total_penalty(model: nnx.Module, length: int) -> Float[Array, ""]:
+    """The sum of `penalty(length)` over a model's layers, each counted once."""
+    layers = outermost(model, "penalty").values()
+    return sum((layer.penalty(length) for layer in layers), jnp.zeros(()))

@@ -1,0 +1,70 @@
+"""The block that turns a bare mixer into a replacement for attention."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array, ArrayLike, Float
+
+from structured_mixers import checks
+from structured_mixers.conv.api import HIGHEST
+from structured_mixers.conv.problem import Precision
+from structured_mixers.layers.base import Activations, Layer, project
+from structured_mixers.layers.collect import total_penalty
+
+
+class GatedBlock(Layer):
+    """output(mixer(value(x)) * silu(gate(x))).
+
+    The mixer is any module called as `mixer(x, segment_ids=...)`. `features` and `dtype` default
+    to the mixer's own. Streaming, the kernel, the penalty and diagnostics are the mixer's.
+    """
+
+    def __init__(
+        self,
+        mixer: Any,
+        *,
+        rngs: nnx.Rngs,
+        features: int | None = None,
+        dtype: DTypeLike | None = None,
+        param_dtype: DTypeLike = jnp.float32,
+        precision: Precision = HIGHEST,
+    ) -> None:
+        width: Any = features or getattr(mixer, "features", None)
+        checks.require(width is not None, "features", None, "a width, as the mixer names none")
+        super().__init__(width, 1, dtype or getattr(mixer, "dtype", None), param_dtype, precision)
+        self.mixer = mixer
+        self.value = self._linear(width, width, rngs)
+        self.gate = self._linear(width, width, rngs)
+        self.output = self._linear(width, width, rngs)
+
+    def __call__(self, x: ArrayLike, segment_ids: ArrayLike | None = None) -> Activations:
+        x = self._input(x)
+        mixed = self.mixer(project(self.value, x, segment_ids), segment_ids=segment_ids)
+        return self._finish(mixed, x, segment_ids)
+
+    def init_state(self, batch: int | tuple[int, ...]) -> Any:
+        return self.mixer.init_state(batch)
+
+    def step(
+        self, x: ArrayLike, state: Any, segment_ids: ArrayLike | None = None
+    ) -> tuple[Activations, Any]:
+        x = self._input(x)
+        values = project(self.value, x, segment_ids)
+        mixed, state = self.mixer.step(values, state, segment_ids=segment_ids)
+        return self._finish(mixed, x, segment_ids), state
+
+    def kernel(self, length: int) -> Array:
+        return self.mixer.kernel(length)
+
+    def penalty(self, length: int) -> Float[Array, ""]:
+        return total_penalty(self.mixer, length)
+
+    def diagnostics(self, length: int) -> dict[str, Array]:
+        return self.mixer.diagnostics(length) if hasattr(self.mixer, "diagnostics") else {}
+
+    def _finish(self, mixed: Array, x: Array, segment_ids: ArrayLike | None) -> Activations:
+        gate = jax.nn.silu(project(self.gate, x, segment_ids))
+        return project(self.output, mixed.astype(x.dtype) * gate, segment_ids)

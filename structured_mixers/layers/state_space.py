@@ -1,0 +1,97 @@
+"""The state-space layer whose transition is a stochastic bidiagonal product."""
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array, ArrayLike, Float
+
+from structured_mixers import bidiagonal, checks, streaming
+from structured_mixers.bidiagonal import factors, recurrent
+from structured_mixers.conv.api import HIGHEST
+from structured_mixers.conv.problem import Precision
+from structured_mixers.layers.base import Activations, Layer, project, value
+from structured_mixers.layers.bidiagonal import initial_logits
+
+LEAK_LOGITS = (1.0, -5.0)  # From about one step of memory to about 150.
+
+
+class BidiagonalSSM(Layer):
+    """y_t = C h_t with h_t = (1 - g) T h_(t-1) + g B x_t. Causal for any gates and boundary.
+
+    Args:
+        state_size: the size of each head's state, which T acts on.
+        leak: False gives h_t = T h_(t-1) + B x_t, whose state can grow linearly.
+        boundary, method: as in `bidiagonal.state_space`.
+    """
+
+    def __init__(
+        self,
+        features: int,
+        *,
+        heads: int,
+        state_size: int,
+        num_lower: int,
+        num_upper: int,
+        rngs: nnx.Rngs,
+        leak: bool = True,
+        boundary: str = "zero",
+        method: str = "auto",
+        dtype: DTypeLike | None = None,
+        param_dtype: DTypeLike = jnp.float32,
+        precision: Precision = HIGHEST,
+    ) -> None:
+        super().__init__(features, heads, dtype, param_dtype, precision)
+        checks.count("state_size", state_size)
+        checks.count("num_lower", num_lower, 0, factors.MAX_FACTORS)
+        checks.count("num_upper", num_upper, 0, factors.MAX_FACTORS)
+        checks.require(num_lower + num_upper > 0, "num_lower + num_upper", 0, "at least 1")
+        checks.option("boundary", boundary, factors.BOUNDARIES)
+        checks.option("method", method, recurrent.METHODS)
+        self.state_size, self.num_lower, self.leak = state_size, num_lower, leak
+        self.boundary, self.method = boundary, method
+        shape = (state_size, heads, num_lower + num_upper)
+        self.bidiagonal_logits = self._param(initial_logits(rngs, shape))
+        if leak:
+            self.bidiagonal_leak_logits = self._param(jnp.linspace(*LEAK_LOGITS, heads))
+        self.inputs = self._linear(features, heads * state_size, rngs, use_bias=False)
+        self.output = self._linear(heads * state_size, features, rngs)
+
+    def __call__(self, x: ArrayLike, segment_ids: ArrayLike | None = None) -> Activations:
+        x = self._input(x)
+        dtype = checks.working_dtype(x)
+        fresh = bidiagonal.init_recurrent_state(x.shape[:-2], self.heads * self.state_size, dtype)
+        return self.step(x, fresh, segment_ids)[0]
+
+    def init_state(self, batch: int | tuple[int, ...]) -> streaming.State:
+        channels = self.heads * self.state_size
+        return bidiagonal.init_recurrent_state(batch, channels, self._state_dtype())
+
+    def step(
+        self, x: ArrayLike, state: streaming.State, segment_ids: ArrayLike | None = None
+    ) -> tuple[Activations, streaming.State]:
+        lower, upper = self._gates()
+        h, state = bidiagonal.state_space_step(
+            project(self.inputs, self._input(x), segment_ids),
+            lower,
+            upper,
+            state,
+            leak=jax.nn.sigmoid(value(self.bidiagonal_leak_logits)) if self.leak else None,
+            boundary=self.boundary,
+            segment_ids=segment_ids,
+            method=self.method,
+            precision=self.precision,
+        )
+        return project(self.output, h, segment_ids), state
+
+    def kernel(self, length: int) -> Float[Array, "heads state state"]:
+        """The transition T, which does not depend on the length."""
+        lower, upper = self._gates()
+        return bidiagonal.to_dense(lower, upper, self.state_size, boundary=self.boundary)
+
+    def diagnostics(self, length: int) -> dict[str, Array]:
+        lower, upper = self._gates()
+        return bidiagonal.diagnostics(lower, upper, self.state_size, boundary=self.boundary)
+
+    def _gates(self) -> list[Array]:
+        return jnp.split(jax.nn.sigmoid(value(self.bidiagonal_logits)), [self.num_lower], axis=-1)

@@ -1,0 +1,182 @@
+"""The positive-definite Toeplitz layer."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax import lax
+from jax.typing import DTypeLike
+from jaxtyping import Array, ArrayLike, Float, Inexact
+
+from structured_mixers import checks, conv, toeplitz
+from structured_mixers.conv.api import HIGHEST
+from structured_mixers.conv.methods import METHODS
+from structured_mixers.conv.problem import Precision
+from structured_mixers.layers import cache
+from structured_mixers.layers.base import Activations, Layer, value
+from structured_mixers.toeplitz import determinant, symbol
+
+INITIAL_NOISE = 0.05
+
+
+def _coefficients(u: Array, power: float, complex_modes: bool) -> Array:
+    return toeplitz.coefficients(_to_complex(u) if complex_modes else u, power=power)
+
+
+def _to_complex(pairs: Array) -> Array:
+    pairs = pairs.astype(checks.working_dtype(pairs))
+    return lax.complex(pairs[..., 0::2], pairs[..., 1::2])
+
+
+def _causal_kernel(f0: Array, u: Array, *, power: float, complex_modes: bool, taps: int) -> Array:
+    return toeplitz.causal_kernel(f0, _coefficients(u, power, complex_modes), taps)
+
+
+class ToeplitzMixer(Layer):
+    """Multiplies each head by T(e^f), or by its causal factor, with c_k = u_k / k^power.
+
+    Args:
+        causal: False mixes both ways, so in a next-token model it would read the answer.
+        max_lag: drops longer lags, and with them the guarantee. Streaming needs it.
+        complex_modes: complex c. Neighbouring channels are then real and imaginary parts.
+        penalty_kind: "budget" (Q), "residual" (R) or None. Both describe the symmetric T, also
+            when the layer is causal. `penalty` is `penalty_weight` times the mean over heads.
+        penalty_threshold: makes the penalty a hinge.
+        penalty_method: how R is computed, as in `toeplitz.residual`.
+        method: as in `toeplitz.apply`.
+    """
+
+    def __init__(
+        self,
+        features: int,
+        *,
+        heads: int,
+        modes: int,
+        causal: bool,
+        rngs: nnx.Rngs,
+        max_lag: int | None = None,
+        power: float = 1.0,
+        complex_modes: bool = False,
+        penalty_kind: str | None = "budget",
+        penalty_weight: float = 1e-4,
+        penalty_threshold: float = 0.0,
+        penalty_method: str = "auto",
+        method: str = "auto",
+        dtype: DTypeLike | None = None,
+        param_dtype: DTypeLike = jnp.float32,
+        precision: Precision = HIGHEST,
+    ) -> None:
+        super().__init__(features, heads, dtype, param_dtype, precision)
+        checks.count("modes", modes, 1, symbol.MAX_MODES)
+        checks.option("causal", causal, (True, False))
+        checks.option("penalty_kind", penalty_kind, ("budget", "residual", None))
+        checks.option("penalty_method", penalty_method, determinant.METHODS)
+        checks.option("method", method, METHODS)
+        checks.require(penalty_weight >= 0, "penalty_weight", penalty_weight, "at least 0")
+        checks.require(penalty_threshold >= 0, "penalty_threshold", penalty_threshold, "at least 0")
+        if max_lag is not None:
+            checks.count("max_lag", max_lag, 0)
+        paired = not complex_modes or features // heads % 2 == 0
+        checks.require(paired, "features", features, f"whole channel pairs for {heads} heads")
+        self.causal, self.max_lag, self.method = causal, max_lag, method
+        self.power, self.complex_modes = power, complex_modes
+        self.penalty_kind, self.penalty_weight = penalty_kind, penalty_weight
+        self.penalty_threshold, self.penalty_method = penalty_threshold, penalty_method
+
+        # c_k = d / k gives the kernel of (1 - z)^-d: from a difference to a running sum.
+        order = jnp.linspace(-0.5, 1.0, heads + 2)[1:-1, None]
+        k = jnp.arange(1.0, modes + 1)[None]
+        noise = INITIAL_NOISE * jax.random.normal(rngs.params(), (1 + complex_modes, heads, modes))
+        u = noise.at[0].add(order) * k[None] ** (power - 1)
+        self.toeplitz_u = self._param(jnp.moveaxis(u, 0, -1).reshape(heads, -1))
+        self.toeplitz_f0 = self._param(jnp.zeros(heads))
+        if penalty_method == "slq":
+            self.probe_rngs = nnx.Rngs(rngs.params())
+
+    def symbol(self) -> tuple[Float[Array, " heads"], Inexact[Array, "heads modes"]]:
+        """f0 and c, as the functions in `toeplitz` take them."""
+        f0, u = self._parameters()
+        return f0, _coefficients(u, self.power, self.complex_modes)
+
+    def __call__(self, x: ArrayLike, segment_ids: ArrayLike | None = None) -> Activations:
+        x = self._input(x)
+        y = toeplitz.apply(
+            self._pack(x),
+            *self.symbol(),
+            causal=self.causal,
+            max_lag=self.max_lag,
+            segment_ids=segment_ids,
+            method=self.method,
+            precision=self.precision,
+        )
+        return self._unpack(y, x)
+
+    def kernel(self, length: int) -> Inexact[Array, "heads length"]:
+        """The first column of the layer's matrix."""
+        build = toeplitz.causal_kernel if self.causal else toeplitz.column
+        lags = length if self.max_lag is None else min(length, self.max_lag + 1)
+        return symbol.resize(build(*self.symbol(), lags), length)
+
+    def penalty(self, length: int) -> Float[Array, ""]:
+        if self.penalty_kind is None:
+            return super().penalty(length)
+        key = self.probe_rngs() if self.penalty_method == "slq" else None
+        per_head = toeplitz.penalty(
+            *self.symbol(),
+            length,
+            kind=self.penalty_kind,
+            threshold=self.penalty_threshold,
+            method=self.penalty_method,
+            # Layers stacked for nnx.scan hold one key each; any of them seeds all the probes.
+            key=None if key is None else key.reshape(-1)[0],
+        )
+        return self.penalty_weight * per_head.mean(-1).sum()
+
+    def diagnostics(self, length: int) -> dict[str, Array]:
+        return toeplitz.diagnostics(*self.symbol(), length)
+
+    def init_state(self, batch: int | tuple[int, ...]) -> cache.CachedState:
+        kernel = self._build()(*self._parameters())
+        channels = self.features // 2 if self.complex_modes else self.features
+        dtype = jnp.result_type(self._state_dtype(), 1j if self.complex_modes else 1.0)
+        stream = conv.init_state(batch, channels, kernel.shape[1], dtype)
+        return cache.remember(stream, self._parameters(), kernel)
+
+    def step(
+        self, x: ArrayLike, state: cache.CachedState, segment_ids: ArrayLike | None = None
+    ) -> tuple[Activations, cache.CachedState]:
+        x = self._input(x)
+        kernel = cache.recall(state, self._parameters(), self._build())
+        y, stream = conv.step(
+            self._pack(x), kernel, state.stream, segment_ids=segment_ids, precision=self.precision
+        )
+        return self._unpack(y, x), cache.remember(stream, self._parameters(), kernel)
+
+    def _parameters(self) -> tuple[Array, Array]:
+        return value(self.toeplitz_f0), value(self.toeplitz_u)
+
+    def _build(self) -> cache.Build:
+        if not self.causal:
+            raise ValueError(
+                "this ToeplitzMixer reads later tokens, so it cannot stream: "
+                "set causal=True and a max_lag"
+            )
+        if self.max_lag is None:
+            raise ValueError(
+                "this ToeplitzMixer's kernel never ends, so no fixed state can stream it exactly: "
+                "set max_lag, for training too"
+            )
+        return functools.partial(
+            _causal_kernel,
+            power=self.power,
+            complex_modes=self.complex_modes,
+            taps=self.max_lag + 1,
+        )
+
+    def _pack(self, x: Array) -> Array:
+        return _to_complex(x) if self.complex_modes else x
+
+    def _unpack(self, y: Array, x: Array) -> Array:
+        y = jnp.stack([y.real, y.imag], axis=-1) if self.complex_modes else y
+        return y.reshape(x.shape).astype(x.dtype)

@@ -1,0 +1,69 @@
+"""Where a stream stands, and how a new chunk joins what came before it."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import Array, Int
+
+from structured_mixers import checks, segments
+
+Batch = int | tuple[int, ...]
+
+
+class Cursor(NamedTuple):
+    """The id of each row's last token, and how many tokens its run has had."""
+
+    segment: Int[Array, "*batch"]
+    count: Int[Array, "*batch"]  # type: ignore[assignment]
+
+
+class State(NamedTuple):
+    """What a causal operation remembers. Every array leads with the batch axes."""
+
+    memory: Array
+    cursor: Cursor
+
+
+class Chunk(NamedTuple):
+    ids: Int[Array, "*batch length"]
+    positions: Int[Array, "*batch length"]  # Counted from each sequence's start, in any chunk.
+    cursor: Cursor  # After the chunk.
+
+
+def init_state(batch: Batch, memory: tuple[int, ...], dtype: DTypeLike) -> State:
+    shape = batch if isinstance(batch, tuple) else (batch,)
+    for size in shape:
+        checks.count("batch", size)
+    cursor = Cursor(jnp.zeros(shape, jnp.int32), jnp.zeros(shape, jnp.int32))
+    return State(jnp.zeros(shape + memory, dtype), cursor)
+
+
+def check(state: State, x: Array, memory: tuple[int, ...]) -> None:
+    """Require a state made for this batch and operation, in a dtype that can hold `x`."""
+    checks.require(isinstance(state, State), "state", type(state), "the result of init_state")
+    shape, dtype = x.shape[:-2] + memory, checks.working_dtype(x, state.memory)
+    got = f"memory of shape {state.memory.shape}"
+    checks.require(state.memory.shape == shape, "state", got, f"memory of shape {shape}")
+    holds = state.memory.dtype in (dtype, x.dtype)
+    checks.require(holds, "state", state.memory.dtype, f"a state made with dtype={dtype}")
+
+
+def read(cursor: Cursor, segment_ids: Any, x: Array) -> Chunk:
+    """Place the chunk `x`. Without ids it continues each row's sequence, or starts one."""
+    ids = segments.check(segment_ids, x)
+    if ids is None:
+        ids = jnp.broadcast_to(jnp.maximum(cursor.segment, 1)[..., None], x.shape[:-1])
+    ids = ids.astype(jnp.int32)
+    positions = segments.positions(ids)
+    in_first_run = positions == jnp.broadcast_to(jnp.arange(ids.shape[-1]), ids.shape)
+    continues = in_first_run & (ids == cursor.segment[..., None])
+    positions += jnp.where(continues, cursor.count[..., None], 0)
+    return Chunk(ids, positions, Cursor(ids[..., -1], positions[..., -1] + 1))
+
+
+def ids_with_history(cursor: Cursor, chunk: Chunk, history: int) -> Int[Array, "*batch window"]:
+    """Ids for `history` remembered tokens and the chunk. Earlier sequences count as padding."""
+    age = jnp.broadcast_to(jnp.arange(history, 0, -1), (*cursor.count.shape, history))
+    remembered = jnp.where(age <= cursor.count[..., None], cursor.segment[..., None], 0)
+    return jnp.concatenate([remembered, chunk.ids], axis=-1)

@@ -1,0 +1,33 @@
+"""Positive-definite Toeplitz matrices with a learned log-spectrum, and their causal factors."""
+
+from structured_mixers.toeplitz.determinant import logdet, penalty, residual
+from structured_mixers.toeplitz.gaussian import log_likelihood, sample
+from structured_mixers.toeplitz.inverse import solve
+from structured_mixers.toeplitz.product import apply
+from structured_mixers.toeplitz.spectrum import (
+    diagnostics,
+    eigenvalue_bounds,
+    extreme_eigenvalues,
+    log_spectrum,
+    truncation_bound,
+)
+from structured_mixers.toeplitz.symbol import budget, causal_kernel, coefficients, column
+
+__all__ = [
+    "apply",
+    "budget",
+    "causal_kernel",
+    "coefficients",
+    "column",
+    "diagnostics",
+    "eigenvalue_bounds",
+    "extreme_eigenvalues",
+    "log_likelihood",
+    "log_spectrum",
+    "logdet",
+    "penalty",
+    "residual",
+    "sample",
+    "solve",
+    "truncation_bound",
+]

@@ -1,0 +1,110 @@
+"""Multiplication by the Toeplitz matrix, in its symmetric or its causal form."""
+
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Inexact, Int
+
+from structured_mixers import checks, segments
+from structured_mixers.conv.api import HIGHEST, banded_product
+from structured_mixers.conv.methods import METHODS
+from structured_mixers.conv.problem import Precision
+from structured_mixers.toeplitz import symbol
+
+REACHES_PER_MODE = (4, 8)
+# The most that skipped lags may hold, in units of rounding relative to the kernel's norm.
+VALUE_TOLERANCE = 8
+GRADIENT_TOLERANCE = 256
+
+
+def apply(
+    x: ArrayLike,
+    f0: ArrayLike,
+    c: ArrayLike,
+    *,
+    causal: bool,
+    max_lag: int | None = None,
+    segment_ids: ArrayLike | None = None,
+    method: str = "auto",
+    precision: Precision = HIGHEST,
+) -> Inexact[Array, "*batch length channels"]:
+    """T x along the length axis, with `f0[heads]` and `c[heads, modes]`.
+
+    Args:
+        causal: False gives the positive-definite T, which mixes both ways. True gives the
+            lower-triangular matrix of `causal_kernel`.
+        max_lag: drops longer lags, and with them the guarantee that T is positive definite.
+        method: as in `causal_conv`; "fft" is the rfft circulant embedding. "auto" also skips the
+            lags where it measures the kernel to be below rounding.
+    """
+    x, f0, c = check_operands("x", x, f0, c)
+    checks.option("causal", causal, (True, False))
+    checks.option("method", method, METHODS)
+    if max_lag is not None:
+        checks.count("max_lag", max_lag, 0)
+    return _apply(x, f0, c, segments.check(segment_ids, x), causal, max_lag, method, precision)
+
+
+def check_operands(
+    name: str, x: ArrayLike, f0: ArrayLike, c: ArrayLike
+) -> tuple[Array, Array, Array]:
+    shape = jnp.shape(c)
+    checks.require(len(shape) == 2, "c", f"shape {shape}", "shape [heads, modes]")
+    x, (f0, c) = checks.activations(name, x, shape[0]), symbol.check(f0, c)
+    # Float64 input deserves a float64 kernel, whatever the parameters are stored in.
+    return x, *symbol.check(f0.astype(checks.working_dtype(f0, x.real)), c)
+
+
+@functools.partial(jax.jit, static_argnums=(4, 5, 6, 7))
+def _apply(
+    x: Array,
+    f0: Array,
+    c: Array,
+    ids: Array | None,
+    causal: bool,
+    max_lag: int | None,
+    method: str,
+    precision: Precision,
+) -> Array:
+    return operator(x.shape, f0, c, ids, causal, max_lag, method, precision)(x)
+
+
+def operator(
+    shape: tuple[int, ...],
+    f0: Array,
+    c: Array,
+    ids: Array | None,
+    causal: bool,
+    max_lag: int | None,
+    method: str,
+    precision: Precision,
+) -> Callable[[Array], Array]:
+    """The product as a function of activations of this shape, with the kernel built once."""
+    modes = c.shape[-1]
+    lags = min(shape[-2], symbol.grid_size(modes), shape[-2] if max_lag is None else max_lag + 1)
+    kernel = symbol.kernel(f0, c, lags, causal)
+    reaches = tuple(n * modes for n in REACHES_PER_MODE if 2 * n * modes < lags)
+    reaches = reaches if method == "auto" else ()
+    rung = _first_sufficient(kernel, reaches, modes)
+    weights, ahead = (kernel, 0) if causal else (symbol.two_way(kernel), lags - 1)
+    weights = weights.reshape((1,) * (len(shape) - 1) + weights.shape)
+    return lambda x: banded_product(x, weights, ids, ahead, method, precision, reaches, rung)
+
+
+def _first_sufficient(kernel: Array, reaches: tuple[int, ...], modes: int) -> Int[Array, ""]:
+    """The index of the first reach beyond which every head's kernel is negligible."""
+    magnitude = jnp.abs(kernel)
+    energy = (magnitude / magnitude.max(-1, keepdims=True)) ** 2
+    rounding = float(jnp.finfo(kernel.dtype).eps) ** 2 * energy.sum(-1)
+
+    def negligible(reach: int, tolerance: int) -> Array:
+        return (energy[:, reach + 1 :].sum(-1) <= tolerance**2 * rounding).all()
+
+    # The derivative in c_k is the kernel delayed by k lags, so it reaches up to `modes` further.
+    enough = [
+        negligible(reach, VALUE_TOLERANCE) & negligible(reach - modes, GRADIENT_TOLERANCE)
+        for reach in reaches
+    ]
+    return jnp.argmax(jnp.array([*enough, True]))

@@ -1,0 +1,86 @@
+"""Eigenvalues of the symmetric T, and other diagnostics."""
+
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+from structured_mixers import checks
+from structured_mixers.toeplitz import determinant, lanczos, symbol
+
+Pair = tuple[Float[Array, "*batch"], Float[Array, "*batch"]]
+
+
+def log_spectrum(f0: ArrayLike, c: ArrayLike, points: int) -> Float[Array, "*batch points"]:
+    """f at the angles 2 pi j / points."""
+    f0, c = symbol.check(f0, c)
+    checks.count("points", points)
+    stride = 2 * c.shape[-1] // points + 1
+    return f0[..., None] + symbol.centred_log_spectrum(c, stride * points)[..., ::stride]
+
+
+def eigenvalue_bounds(f0: ArrayLike, c: ArrayLike) -> Pair:
+    """min e^f and max e^f, which enclose the eigenvalues of T at every length.
+
+    Their square roots enclose the singular values of the causal form.
+    """
+    f0, c = symbol.check(f0, c)
+    points = symbol.grid_size(c.shape[-1])
+    f = log_spectrum(f0, c, points)
+    # The most that f can overshoot between grid points, given its curvature.
+    margin = (symbol.index(c, 1) ** 2 * jnp.abs(c)).sum(-1) * (math.pi / points) ** 2
+    return jnp.exp(f.min(-1) - margin), jnp.exp(f.max(-1) + margin)
+
+
+def extreme_eigenvalues(f0: ArrayLike, c: ArrayLike, length: int, *, steps: int = 64) -> Pair:
+    """Lanczos estimates of the smallest and largest eigenvalue. They approach from inside.
+
+    They are diagnostics, with zero gradient. A smallest one lost in rounding is NaN.
+    """
+    checks.count("length", length)
+    checks.count("steps", steps)
+    return _extreme_eigenvalues(*jax.lax.stop_gradient(symbol.check(f0, c)), length, steps)
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _extreme_eigenvalues(f0: Array, c: Array, length: int, steps: int) -> Pair:
+    steps = min(steps, length)
+    noise = jax.random.normal(jax.random.key(0), (length,), f0.dtype)
+    start = jnp.broadcast_to(noise / jnp.linalg.norm(noise), (*f0.shape, 1, length)).astype(c.dtype)
+    column = symbol.kernel(jnp.zeros_like(f0), c, length, False)
+    diagonal, power = (v.reshape(steps, -1).T for v in lanczos.tridiagonalise(column, start, steps))
+    matrices = jax.vmap(lambda d, p: jnp.diag(d) + jnp.diag(jnp.sqrt(p[:-1]), -1))(diagonal, power)
+    ritz = jnp.linalg.eigvalsh(matrices, symmetrize_input=False).reshape(*f0.shape, steps)
+    smallest, largest = ritz[..., 0], ritz[..., -1]
+    resolved = smallest > 16 * jnp.finfo(f0.dtype).eps * largest
+    return checks.nan_unless(resolved, smallest) * jnp.exp(f0), largest * jnp.exp(f0)
+
+
+def truncation_bound(order: ArrayLike) -> Float[Array, "..."]:
+    """(4e)^m / sqrt(2 pi m), which bounds the absolute coefficients of order m in R's expansion.
+
+    It grows with m, so it is a very conservative guide to truncating that expansion.
+    """
+    m = checks.parameter("order", order)
+    checks.domain(m >= 1, "order", "order >= 1")
+    log_bound = m * math.log(4 * math.e) - jnp.log(2 * math.pi * m) / 2
+    return checks.nan_unless(m >= 1, jnp.exp(log_bound))
+
+
+def diagnostics(f0: ArrayLike, c: ArrayLike, length: int) -> dict[str, Array]:
+    """Q, R, the log-volume Q + R, and the eigenvalue bounds and estimates, for each head."""
+    f0, c = symbol.check(f0, c)
+    budget, residual = symbol.budget(c, length), determinant.residual(f0, c, length)
+    lower, upper = eigenvalue_bounds(f0, c)
+    smallest, largest = extreme_eigenvalues(f0, c, length)
+    return {
+        "budget": budget,
+        "residual": residual,
+        "log_volume": budget + residual,
+        "eigenvalue_lower_bound": lower,
+        "eigenvalue_upper_bound": upper,
+        "smallest_eigenvalue": smallest,
+        "largest_eigenvalue": largest,
+    }

@@ -1,0 +1,123 @@
+"""The log-spectrum f = f0 + 2 Re sum_k c_k e^(ik theta), and the kernels that it defines."""
+
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, ArrayLike, Bool, Complex, Float, Inexact
+
+from structured_mixers import checks
+
+MAX_MODES = 2**16
+
+# The coefficients of e^f die out within 64 lags per mode for any f whose exponential fits in
+# float32. What is left at the grid's edge is measured all the same.
+GRID_PER_MODE = 128
+
+
+def check_modes(name: str, value: ArrayLike) -> Inexact[Array, "*batch modes"]:
+    c = checks.parameter(name, value, allow_complex=True)
+    shaped = c.ndim >= 1 and 1 <= c.shape[-1] <= MAX_MODES
+    checks.require(shaped, name, f"shape {c.shape}", f"shape [..., 1 <= modes <= {MAX_MODES}]")
+    return c
+
+
+def check(f0: ArrayLike, c: ArrayLike) -> tuple[Float[Array, "..."], Inexact[Array, "... modes"]]:
+    """Validate both and give them the same leading axes and precision."""
+    f0, c = checks.parameter("f0", f0), check_modes("c", c)
+    if c.ndim > 1:
+        checks.broadcasts("f0", f0.shape, c.shape[:-1])
+    batch = c.shape[:-1] or f0.shape
+    c = jnp.broadcast_to(c, (*batch, c.shape[-1])).astype(checks.working_dtype(f0, c))
+    return jnp.broadcast_to(f0, batch).astype(c.real.dtype), c
+
+
+def index(like: Array, first: int = 0) -> Array:
+    """first, first + 1, ... along the last axis, real and in the shape of `like`."""
+    return lax.broadcasted_iota(like.real.dtype, like.shape, like.ndim - 1) + first
+
+
+def squared(z: Array) -> Array:
+    """|z|^2, with derivatives of every order at 0."""
+    return z.real**2 + z.imag**2 if jnp.iscomplexobj(z) else z**2
+
+
+def coefficients(
+    u: ArrayLike, *, power: float = 1.0, eps: float = 0.0
+) -> Inexact[Array, "*batch modes"]:
+    """c_k = u_k / (k + eps)^power for k = 1 ... K."""
+    u = check_modes("u", u)
+    valid = jnp.asarray(eps) > -1
+    checks.domain(valid, "eps", "eps > -1")
+    return checks.nan_unless(valid, u * ((index(u, 1) + eps) ** -power).astype(u.dtype))
+
+
+def budget(c: ArrayLike, length: int) -> Float[Array, "*batch"]:
+    """Quadratic term of the log-determinant, Q = sum_k min(k, length) |c_k|^2."""
+    c = check_modes("c", c)
+    checks.count("length", length)
+    return (jnp.minimum(index(c, 1), length) * squared(c)).sum(-1)
+
+
+def grid_size(modes: int) -> int:
+    return 2 ** math.ceil(math.log2(GRID_PER_MODE * max(modes, 2)))
+
+
+def resize(values: Array, size: int, before: int = 0) -> Array:
+    """Pad the last axis with `before` zeros in front, then cut or zero-fill it to `size`."""
+    after = max(0, size - before - values.shape[-1])
+    return jnp.pad(values, [(0, 0)] * (values.ndim - 1) + [(before, after)])[..., :size]
+
+
+def series(c: Array, size: int) -> Complex[Array, "*batch size"]:
+    """sum_k c_k e^(ik theta) at `size` equally spaced angles."""
+    return jnp.conj(jnp.fft.fft(resize(jnp.conj(c), size, before=1)))
+
+
+def centred_log_spectrum(c: Array, size: int) -> Float[Array, "*batch size"]:
+    """f - f0 at `size` equally spaced angles."""
+    return jnp.fft.irfft(resize(c, size // 2 + 1, before=1), size) * size
+
+
+def has_decayed(fourier: Array, modes: int, scale: Array) -> Bool[Array, "*batch"]:
+    """Whether the last coefficients are negligible beside `scale`, so that nothing has aliased."""
+    tolerance = float(jnp.finfo(fourier.dtype).eps) ** (2 / 3)
+    return jnp.abs(fourier[..., -modes:]).max(-1) <= tolerance * scale
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def kernel(f0: Array, c: Array, length: int, causal: bool) -> Array:
+    """Lags 0 ... length - 1 of either form, for checked arguments."""
+    # expm1 keeps the rounding in proportion to c, and c = 0 gives exactly the identity.
+    if causal:
+        # Modes past the last lag cannot reach it and would only add rounding.
+        c = c[..., :length]
+        size = grid_size(c.shape[-1])
+        lags, log_scale = jnp.fft.fft(jnp.expm1(series(c, size))) / size, f0 / 2
+        lags = lags.at[..., 0].set(1)
+    else:
+        size = grid_size(c.shape[-1])
+        lags, log_scale = jnp.fft.rfft(jnp.expm1(centred_log_spectrum(c, size))) / size, f0
+        lags = lags.at[..., 0].set(1 + lags[..., 0].real.astype(lags.dtype))
+    valid = has_decayed(lags, c.shape[-1], jnp.abs(lags).max(-1))
+    lags = resize(lags if jnp.iscomplexobj(c) else lags.real, length)
+    return checks.nan_unless(valid, lags * jnp.exp(log_scale)[..., None].astype(lags.dtype))
+
+
+def column(f0: ArrayLike, c: ArrayLike, length: int) -> Inexact[Array, "*batch length"]:
+    """The first column of the positive-definite T: Fourier coefficients 0 ... length - 1 of e^f."""
+    checks.count("length", length)
+    return kernel(*check(f0, c), length, False)
+
+
+def causal_kernel(f0: ArrayLike, c: ArrayLike, length: int) -> Inexact[Array, "*batch length"]:
+    """Power-series coefficients of exp(f0 / 2 + sum_k c_k z^k), whose squared modulus is e^f."""
+    checks.count("length", length)
+    return kernel(*check(f0, c), length, True)
+
+
+def two_way(first_column: Array) -> Array:
+    """Lags -(n - 1) ... n - 1 of the Hermitian matrix with this first column."""
+    return jnp.concatenate([jnp.conj(first_column[..., :0:-1]), first_column], axis=-1)
