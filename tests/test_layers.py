@@ -278,7 +278,7 @@ def test_growing_keeps_each_mean_lag(name, changes):
 def test_bad_arguments_are_named():
     with pytest.raises(ValueError, match="heads: expected a divisor of features=8, got 3"):
         build("gkp", heads=3)
-    with pytest.raises(ValueError, match='length .for gates="position"'):
+    with pytest.raises(ValueError, match=r'length \(for gates="position"'):
         build("bidiagonal", gates="position")
     with pytest.raises(ValueError, match=r"x: expected shape \[..., length, 8\]"):
         build("gkp")(np.ones((3, 4)))

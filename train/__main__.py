@@ -1,0 +1,5 @@
+import sys
+
+from structured_mixers.train.cli import main
+
+sys.exit(main())

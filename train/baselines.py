@@ -1,0 +1,80 @@
+"""Mixers to compare the structured ones with."""
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array, ArrayLike, Int
+
+from structured_mixers import attention, checks, segments, streaming
+from structured_mixers.conv.api import HIGHEST
+from structured_mixers.layers.base import Activations, Layer, project
+
+ROTARY_BASE = 10_000.0
+
+
+class Attention(Layer):
+    """Dense softmax attention with rotary positions. Streaming keeps the last `length` tokens."""
+
+    def __init__(
+        self,
+        features: int,
+        *,
+        causal: bool,
+        length: int,
+        rngs: nnx.Rngs,
+        heads: int = 8,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        super().__init__(features, heads, dtype, jnp.float32, HIGHEST)
+        even = features // heads % 2 == 0
+        checks.require(even, "features", features, f"an even width for each of {heads} heads")
+        self.causal, self.length = causal, length
+        self.inputs = self._linear(features, 3 * features, rngs)
+        self.output = self._linear(features, features, rngs)
+
+    def __call__(self, x: ArrayLike, segment_ids: ArrayLike | None = None) -> Activations:
+        x = self._input(x)
+        ids, (length, features) = segments.check(segment_ids, x), x.shape[-2:]
+        positions = jnp.arange(length) if ids is None else segments.positions(ids)
+        query, key, value = (
+            v.reshape(-1, length, self.heads, features // self.heads)
+            for v in self._project(x, ids, positions)
+        )
+        mask = None
+        if ids is not None:
+            runs = segments.runs(ids).reshape(-1, 1, length)
+            mask = runs[..., :, None] == runs[..., None, :]
+        with jax.default_matmul_precision("highest"):
+            y = jax.nn.dot_product_attention(query, key, value, mask=mask, is_causal=self.causal)
+        return project(self.output, y.reshape(x.shape), ids)
+
+    def init_state(self, batch: int) -> streaming.State:
+        if not self.causal:
+            raise ValueError("this attention reads later tokens, so it cannot stream: set causal")
+        return attention.init_state(batch, self.features, self.length, self._state_dtype())
+
+    def step(
+        self, x: ArrayLike, state: streaming.State, segment_ids: ArrayLike | None = None
+    ) -> tuple[Activations, streaming.State]:
+        x = self._input(x)
+        chunk = streaming.read(state.cursor, segment_ids, x)
+        query, key, value = self._project(x, chunk.ids, chunk.positions)
+        no_bias = jnp.zeros((self.heads, self.length))
+        y, state = attention.step(query, key, value, no_bias, state, segment_ids=segment_ids)
+        return project(self.output, y, segment_ids), state
+
+    def _project(
+        self, x: Array, ids: Array | None, positions: Int[Array, "... length"]
+    ) -> tuple[Array, Array, Array]:
+        query, key, value = jnp.split(project(self.inputs, x, ids), 3, axis=-1)
+        pairs = self.features // self.heads // 2
+        angles = positions[..., None, None] * ROTARY_BASE ** (-jnp.arange(pairs) / pairs)
+        cos, sin = jnp.cos(angles), jnp.sin(angles)
+
+        def rotate(v: Array) -> Array:
+            a, b = jnp.split(v.reshape(*v.shape[:-1], self.heads, -1), 2, axis=-1)
+            turned = jnp.concatenate([a * cos - b * sin, a * sin + b * cos], axis=-1)
+            return turned.reshape(v.shape).astype(v.dtype)
+
+        return rotate(query), rotate(key), value

@@ -1,0 +1,16 @@
+"""The one error that the command line prints as a single line."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class RunError(ValueError):
+    """Something the user can put right: a config, a data file, a mixer or a run folder."""
+
+
+def unknown(kind: str, name: str, valid: Iterable[str]) -> RunError:
+    """An error for a misspelt name, with the nearest valid one."""
+    choices = sorted(valid)
+    nearest = difflib.get_close_matches(name, choices, n=1)
+    advice = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(choices)}"
+    return RunError(f"unknown {kind} {name!r}: {advice}")

@@ -1,0 +1,99 @@
+"""The built-in mixers, and finding a mixer by name.
+
+A mixer is any `factory(features, *, causal, length, rngs, **options)` that returns a module.
+"""
+
+import inspect
+import pkgutil
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from flax import nnx
+
+from structured_mixers import layers
+from structured_mixers.train.baselines import Attention
+from structured_mixers.train.config import ModelConfig
+from structured_mixers.train.errors import RunError, unknown
+
+Factory = Callable[..., Any]
+Mixers = Mapping[str, Factory] | None
+
+
+def _signature(factory: Any) -> inspect.Signature:
+    # The metaclass of an NNX module hides its constructor's arguments.
+    return inspect.signature(factory.__init__ if inspect.isclass(factory) else factory)
+
+
+def _from_layer(layer: type, defaults: Callable[[bool, int], dict], *, gated: bool) -> Factory:
+    """A factory whose options are the layer's own arguments."""
+
+    def factory(features: int, *, causal: bool, length: int, rngs: nnx.Rngs, **options: Any) -> Any:
+        mixer = layer(features, rngs=rngs, **defaults(causal, length) | options)
+        return layers.GatedBlock(mixer, rngs=rngs) if gated else mixer
+
+    factory.__signature__ = _signature(layer)  # type: ignore[attr-defined]
+    return factory
+
+
+def _gkp(causal: bool, length: int) -> dict:
+    return {"max_lag": max(1, length - 1)}
+
+
+def _toeplitz(causal: bool, length: int) -> dict:
+    # A max_lag that spans the sequence drops nothing in training, and lets the model stream.
+    return {"modes": 32, "causal": causal, "max_lag": length - 1 if causal else None}
+
+
+def _bidiagonal(causal: bool, length: int) -> dict:
+    return {"num_lower": 8, "num_upper": 0 if causal else 8, "length": length}
+
+
+def _state_space(causal: bool, length: int) -> dict:
+    return {"state_size": 16, "num_lower": 2, "num_upper": 2}
+
+
+BUILT_IN: dict[str, Factory] = {
+    "gkp": _from_layer(layers.GKPMixer, _gkp, gated=True),
+    "gkp_attention": _from_layer(layers.GKPAttention, _gkp, gated=False),
+    "toeplitz": _from_layer(layers.ToeplitzMixer, _toeplitz, gated=True),
+    "bidiagonal": _from_layer(layers.BidiagonalMixer, _bidiagonal, gated=True),
+    "bidiagonal_ssm": _from_layer(layers.BidiagonalSSM, _state_space, gated=True),
+    "attention": Attention,
+}
+
+
+def options_key(name: str) -> str:
+    """Where a mixer's options stand under `model.options`; a dotted path cannot be a key."""
+    return name.rpartition(":")[2]
+
+
+def _find(name: str, known: Mapping[str, Factory]) -> Factory:
+    if name in known:
+        return known[name]
+    if ":" not in name:
+        raise unknown("model.mixer", name, known)
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise RunError(f"model.mixer: cannot import {name!r}: {error}") from error
+
+
+def build_mixer(
+    name: str, model: ModelConfig, mixers: Mixers, *, causal: bool, length: int, rngs: nnx.Rngs
+) -> Any:
+    """Call a factory. It also gets `model.heads` and `model.dtype` if it has such arguments."""
+    known = BUILT_IN | dict(mixers or {})
+    factory, options = _find(name, known), model.options.get(options_key(name), {})
+    sections = {*known, *map(options_key, model.pattern())}
+    for section in model.options.keys() - sections:
+        raise unknown("mixer in model.options", section, sections)
+    parameters = _signature(factory).parameters
+    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        for option in options.keys() - parameters.keys():
+            raise unknown(f"option of {name}", option, parameters)
+    shared = {key: getattr(model, key) for key in ("heads", "dtype") if key in parameters}
+    arguments = {"causal": causal, "length": length, "rngs": rngs} | shared | options
+    try:
+        return factory(model.features, **arguments)
+    except (ValueError, TypeError) as error:
+        raise RunError(f"mixer {name}: {error}") from error

@@ -1,0 +1,92 @@
+"""The residual backbone that every mixer is tested in."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float
+
+from structured_mixers.conv.api import HIGHEST
+from structured_mixers.train.config import ModelConfig
+from structured_mixers.train.mixers import Mixers, build_mixer
+from structured_mixers.train.tasks.base import Spec
+
+
+def _linear(inputs: int, outputs: int, dtype: str, rngs: nnx.Rngs) -> nnx.Linear:
+    return nnx.Linear(inputs, outputs, dtype=dtype, precision=HIGHEST, rngs=rngs)
+
+
+def _keywords(segment_ids: Array | None) -> dict[str, Array]:
+    """A mixer that never meets padding need not take `segment_ids`."""
+    return {} if segment_ids is None else {"segment_ids": segment_ids}
+
+
+class Block(nnx.Module):
+    """A mixer and an MLP, each normalised first and added to the stream."""
+
+    def __init__(self, mixer: Any, config: ModelConfig, rngs: nnx.Rngs) -> None:
+        width, dtype = config.features, config.dtype
+        self.mixer_norm = nnx.RMSNorm(width, dtype=dtype, rngs=rngs)
+        self.mixer = mixer
+        self.has_mlp = config.mlp > 0
+        if self.has_mlp:
+            self.mlp_norm = nnx.RMSNorm(width, dtype=dtype, rngs=rngs)
+            self.expand = _linear(width, config.mlp, dtype, rngs)
+            self.contract = _linear(config.mlp, width, dtype, rngs)
+
+    def __call__(self, x: Array, segment_ids: Array | None = None) -> Array:
+        return self._finish(x, self.mixer(self.mixer_norm(x), **_keywords(segment_ids)))
+
+    def step(self, x: Array, state: Any, segment_ids: Array | None = None) -> tuple[Array, Any]:
+        mixed, state = self.mixer.step(self.mixer_norm(x), state, **_keywords(segment_ids))
+        return self._finish(x, mixed), state
+
+    def _finish(self, x: Array, mixed: Array) -> Array:
+        x = x + mixed.astype(x.dtype)
+        return x + self.contract(jax.nn.silu(self.expand(self.mlp_norm(x)))) if self.has_mlp else x
+
+
+class Backbone(nnx.Module):
+    """Embedding, blocks and a read-out. Positions reach it only through the mixers."""
+
+    def __init__(self, config: ModelConfig, spec: Spec, mixers: Mixers, rngs: nnx.Rngs) -> None:
+        self.spec = spec
+        width, dtype = config.features, config.dtype
+        unit = nnx.initializers.normal(1.0)
+        self.embed: Any = (
+            nnx.Embed(spec.vocabulary, width, dtype=dtype, embedding_init=unit, rngs=rngs)
+            if spec.vocabulary
+            else _linear(spec.input_features, width, dtype, rngs)
+        )
+
+        def block(name: str) -> Block:
+            mixer = build_mixer(name, config, mixers, causal=True, length=spec.length, rngs=rngs)
+            return Block(mixer, config, rngs)
+
+        self.blocks = nnx.data([block(name) for name in config.pattern()])
+        self.norm = nnx.RMSNorm(width, rngs=rngs)
+        self.head = _linear(width, max(spec.classes, 1), "float32", rngs)
+
+    def __call__(self, inputs: Array, segment_ids: Array | None = None) -> Float[Array, "..."]:
+        """Logits, or one number for regression, at every position or only at the last."""
+        x = self.embed(jnp.asarray(inputs))
+        for block in self.blocks:
+            x = block(x, segment_ids)
+        return self.head(self.norm(x if self.spec.readout == "tokens" else x[..., -1, :]))
+
+    def init_state(self, batch: int) -> list[Any]:
+        for block in self.blocks:
+            if not hasattr(block.mixer, "step"):
+                kind = type(block.mixer).__name__
+                raise ValueError(f"{kind} cannot stream: give it init_state and step methods")
+        return [block.mixer.init_state(batch) for block in self.blocks]
+
+    def step(
+        self, inputs: Array, states: list[Any], segment_ids: Array | None = None
+    ) -> tuple[Float[Array, "batch length outputs"], list[Any]]:
+        """The outputs at every position of the next chunk, and the states after it."""
+        x, states = self.embed(jnp.asarray(inputs)), list(states)
+        for index, block in enumerate(self.blocks):
+            x, states[index] = block.step(x, states[index], segment_ids)
+        return self.head(self.norm(x)), states
