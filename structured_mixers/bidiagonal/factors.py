@@ -29,6 +29,12 @@ def probabilities(name: str, gates: Array, ids: Array | None) -> Array:
     return checks.nan_unless(valid, gates)
 
 
+def per_head(name: str, value: ArrayLike, x: Array, heads: int, ids: Array | None) -> Array:
+    """Check one probability per head and position of `x`."""
+    gate = align(name, checks.parameter(name, value), (*x.shape[:-1], heads))
+    return probabilities(name, gate, ids)
+
+
 def pair(lower: ArrayLike | None, upper: ArrayLike | None) -> tuple[Array, Array]:
     """Both sides as arrays `[..., heads, factors]` of one dtype; None has no factors."""
     named = {"lower": lower, "upper": upper}

@@ -50,7 +50,7 @@ def apply(
     x = jnp.broadcast_to(x, batch + x.shape[-2:])
     ids = segments.check(segment_ids, x)
     lower, upper = _checked(lower, upper, x.shape[:-1], ids)
-    gate = check_head_gate("residual_gate", residual_gate, x, lower.shape[-2], ids)
+    gate = check_residual(residual_gate, x, lower.shape[-2], ids)
     return _apply(x, lower, upper, gate, ids, boundary, method, precision)
 
 
@@ -90,14 +90,10 @@ def diagnostics(
     return _diagnostics(*_for_length(lower, upper, length, boundary), length, boundary)
 
 
-def check_head_gate(
-    name: str, value: ArrayLike | None, x: Array, heads: int, ids: Array | None
+def check_residual(
+    value: ArrayLike | None, x: Array, heads: int, ids: Array | None
 ) -> Array | None:
-    """Check one probability per head and position."""
-    if value is None:
-        return None
-    gate = factors.align(name, checks.parameter(name, value), (*x.shape[:-1], heads))
-    return factors.probabilities(name, gate, ids)
+    return None if value is None else factors.per_head("residual_gate", value, x, heads, ids)
 
 
 def _checked(

@@ -61,7 +61,7 @@ def implicit_step(
     shape = jnp.shape(gates)
     checks.require(len(shape) >= 1, "gates", f"shape {shape}", "shape [..., length, heads]")
     x, chunk = _read("x", x, shape[-1], state, segment_ids, method)
-    decay = product.check_head_gate("gates", gates, x, shape[-1], chunk.ids)
+    decay = factors.per_head("gates", gates, x, shape[-1], chunk.ids)
     decay = jnp.where(chunk.positions[..., None] == 0, 0, decay)
     return _run(x, decay, 1 - decay, None, state, chunk, segment_ids is None, method, precision)
 
@@ -120,7 +120,7 @@ def state_space_step(
     for name, gates in (("lower", lower), ("upper", upper)):
         checks.broadcasts(name, gates.shape, (size, *gates.shape[-2:]))
     matrix = product.to_dense(lower, upper, size, boundary=boundary)
-    gain = product.check_head_gate("leak", leak, u, heads, chunk.ids)
+    gain = None if leak is None else factors.per_head("leak", leak, u, heads, chunk.ids)
     ones = jnp.ones((*u.shape[:-1], heads), matrix.dtype)
     decay, gain = (ones, ones) if gain is None else (1 - gain, gain)
     decay = jnp.where(chunk.positions[..., None] == 0, 0, decay)

@@ -35,7 +35,7 @@ def step(
     chunk = streaming.read(state.cursor, segment_ids, x)
     lower = factors.align("lower", lower, (*x.shape[:-1], heads, count))
     lower = factors.probabilities("lower", lower, chunk.ids)
-    gate = product.check_head_gate("residual_gate", residual_gate, x, heads, chunk.ids)
+    gate = product.check_residual(residual_gate, x, heads, chunk.ids)
     y, memory = _step(x, lower, gate, state.memory, chunk)
     return y, streaming.State(memory, chunk.cursor)
 

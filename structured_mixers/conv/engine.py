@@ -203,7 +203,7 @@ def _batch(operands: tuple, axes: tuple, *, plan: _Plan) -> tuple[Array, int]:
     def in_front(position: int) -> Array:
         value, axis = operands[position], axes[position]
         if position == 2:
-            return value.max(initial=0)
+            return jnp.max(value, initial=0)
         if axis is not None:
             return jnp.moveaxis(value, axis, 0)
         return lax.broadcast(value, (1 if position == 1 and shared_weights else size,))

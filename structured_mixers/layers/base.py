@@ -52,7 +52,7 @@ class Layer(nnx.Module):
             outputs,
             dtype=self.dtype,
             param_dtype=self.param_dtype,
-            precision=self.precision,
+            precision=self.precision,  # type: ignore[arg-type]
             rngs=rngs,
             **options,  # type: ignore[arg-type]
         )

@@ -209,7 +209,7 @@ def residual(c: Modes, length: int) -> Float[Array, "*batch"]:
 
 
 residual.defjvp(
-    lambda length, primals, tangents: _linearised(_residual(*primals, length), *tangents)
+    lambda length, primals, tangents: _linearised(_residual(primals[0], length), *tangents)
 )
 
 
