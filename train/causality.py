@@ -35,7 +35,7 @@ def _leak(name: str, model: ModelConfig, length: int, mixers: Mixers) -> Array:
     mixer.eval()
 
     # Weights that start at zero could hide a leak until training opens it.
-    def jitter(value: Array) -> np.ndarray:
+    def jitter(value: np.ndarray) -> np.ndarray:
         return (value + PARAMETER_NOISE * rng.normal(size=value.shape)).astype(value.dtype)
 
     nnx.update(mixer, jax.tree.map(jitter, jax.device_get(nnx.state(mixer, nnx.Param))))

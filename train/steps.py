@@ -87,7 +87,7 @@ class Trainer:
         return jax.eval_shape(self.initialise, 0)
 
     def _initialise(self, seed: int) -> TrainState:
-        _, params, variables = nnx.split(self._build(seed), nnx.Param, ...)
+        params, variables = nnx.state(self._build(seed), nnx.Param, ...)
         return TrainState(params, variables, self.optimizer.init(params))
 
     def _step(self, state: TrainState, batch: Example) -> tuple[TrainState, dict[str, Array]]:

@@ -1,0 +1,75 @@
+import json
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import nnx
+
+from structured_mixers import layers, train
+from structured_mixers.train.cli import main
+
+TINY = ["model.features=8", "model.layers=1", "model.heads=2", "model.mlp=0", "batch_size=4"]
+
+
+class Shift(nnx.Module):
+    """A user's mixer, which reads `lag` tokens back."""
+
+    def __init__(self, features, *, causal, length, rngs, lag=1, fine=0.0):
+        self.scale, self.lag, self.fine = nnx.Param(jnp.ones(features)), lag, fine
+
+    def __call__(self, x):
+        length = x.shape[-2]
+        padded = jnp.pad(x, ((0, 0), (length, length), (0, 0)))
+        return self.scale[...] * padded[:, length - self.lag : 2 * length - self.lag]
+
+    def penalty(self, length):
+        return self.fine * (self.scale[...] ** 2).sum()
+
+
+def test_the_demo_beats_the_memoryless_loss_with_every_mixer(tmp_path, capsys):
+    assert main(["demo", "steps=250", "data.eval_examples=64"]) == 0
+    rows = [line.split() for line in capsys.readouterr().out.splitlines()[1:4]]
+    assert [row[0] for row in rows] == ["gkp", "toeplitz", "bidiagonal"]
+    for _, loss, memoryless in rows:
+        assert float(memoryless) == pytest.approx(10 * math.log(8) / 30, abs=1e-4)
+        assert float(loss) < 0.85 * float(memoryless)
+    assert (tmp_path / "runs/demo/demo.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_language_model_trains_loads_and_samples(wikitext, tmp_path, capsys):
+    pattern = ["model.layers=3", "model.mixer=gkp,toeplitz,attention"]
+    settings = [*TINY, *pattern, f"data.dir={wikitext}", "data.length=16", "steps=60"]
+    assert main(["train", "wikitext2_bytes", "--workdir", "run", *settings]) == 0
+    result = json.loads((tmp_path / "run/result.json").read_text())
+    assert result["valid"]["targets"] == (wikitext / "wiki.valid.tokens").stat().st_size
+    assert result["valid"]["loss"] < math.log(256) - 1
+
+    model = train.load("run")
+    assert isinstance(model.blocks[1].mixer.mixer, layers.ToeplitzMixer)
+    capsys.readouterr()
+    assert main(["generate", "run", "--prompt", " the", "--tokens", "8", "--temperature", "0"]) == 0
+    text = np.frombuffer(b"\n" + capsys.readouterr().out[:-1].encode(), np.uint8).astype(int)
+    likeliest = nnx.jit(type(model).__call__)(model, text[None, :-1])[0].argmax(-1)
+    np.testing.assert_array_equal(likeliest[-8:], text[-8:])
+
+
+def test_a_mixer_that_reads_the_answer_is_refused_before_training(wikitext, tmp_path):
+    settings = [*TINY, f"data.dir={wikitext}", "data.length=16"]
+    for leak in (
+        ["model.mixer=shift", "model.options.shift.lag=-1"],
+        ["model.mixer=bidiagonal", "model.options.bidiagonal.num_upper=1"],
+    ):
+        with pytest.raises(train.RunError, match="is not causal"):
+            train.run("wikitext2_bytes", {"shift": Shift}, overrides=[*settings, *leak])
+    assert not (tmp_path / "runs").exists()
+
+
+def test_a_users_penalty_is_added_to_the_loss():
+    def scale_after_training(fine):
+        settings = [*TINY, "steps=20", f"model.mixer={__name__}:Shift", "data.eval_examples=4"]
+        result = train.run("adding", overrides=[*settings, f"model.options.Shift.fine={fine}"])
+        return jax.device_get(train.load(result["workdir"]).blocks[0].mixer.scale[...])
+
+    assert scale_after_training(100).max() < 0.92 < scale_after_training(0).max()
