@@ -93,6 +93,32 @@ def test_both_sides_of_every_threshold(rng, count, channels):
     assert_close((gradient * lower).sum(), reference.slope(expected, lower, lower), 1e-4)
 
 
+@pytest.mark.parametrize(
+    ("p", "q", "boundary"),
+    [(7, 5, "zero"), (7, 6, "zero"), (3, 4, "periodic"), (19, 0, "zero"), (9, 10, "reflect")],
+)
+def test_gates_by_position_in_one_band_and_in_groups(rng, p, q, boundary):
+    both, x, dy = gates(rng, 130, 1, p + q), normal(rng, 2, 130, 8), normal(rng, 2, 130, 8)
+
+    def actual(x, both):
+        return bidiagonal.apply(x, both[..., :p], both[..., p:], boundary=boundary)
+
+    def matrices(both):
+        return reference.bidiagonal_matrices(both[..., :p], both[..., p:], 130, boundary)
+
+    @jax.jit
+    def run(x, both):
+        y, pull = jax.vjp(actual, x, both)
+        return y, *pull(dy)
+
+    y, dx, d_gates = run(x, both)
+    assert_close(y, reference.mix(matrices(both), x))
+    assert_close(dx, reference.mix(matrices(both).swapaxes(-1, -2), dy))
+    direction = normal(rng, *both.shape)
+    terms = dy * reference.slope(lambda g: reference.mix(matrices(g), x), both, direction)
+    assert abs((d_gates * direction).sum() - terms.sum()) <= 2e-5 * np.linalg.norm(terms)
+
+
 @every_boundary
 def test_prefixes_of_the_band_are_the_smaller_products(rng, boundary):
     lower, upper = gates(rng, 9, 2, 2), gates(rng, 9, 2, 2)

@@ -10,7 +10,7 @@ from jax.test_util import check_grads
 from reference import assert_close, normal
 
 from structured_mixers import causal_conv, conv
-from structured_mixers.conv import engine, methods
+from structured_mixers.conv import direct, evaluate, methods
 
 pytestmark = pytest.mark.usefixtures("strict")
 CAUSAL_METHODS = ("auto", "direct", "blocked", "chunked")
@@ -60,8 +60,11 @@ def test_every_method_packed_and_two_way(rng, method, ahead, mean_run):
 def threshold_cases():
     wide = methods.NARROW_COLUMNS
     limits = [
+        (wide, methods.FOLDED_TAPS_PER_ROW * direct.FOLDED_ROWS),
+        (wide, direct.ONE_PASS_TAPS),
         (wide, methods.DIRECT_TAPS),
-        (wide - 1, methods.NARROW_DIRECT_TAPS),
+        (direct.VECTOR_CHANNELS - 1, methods.NARROW_DIRECT_TAPS),
+        (wide, methods.FFT_TAPS),
         (wide, methods.BLOCKED_TAPS),
         (wide - 1, methods.BLOCKED_TAPS),
     ]
@@ -80,10 +83,15 @@ def test_kernels_as_long_as_the_sequence(rng, channels, ahead, mean_run):
     check_value_and_gradients(rng, (1, 2500, channels), 1, 2500, ahead=ahead, mean_run=mean_run)
 
 
+@pytest.mark.parametrize(("taps", "ahead", "mean_run"), [(7, 3, None), (7, 6, 20), (43, 9, 50)])
+def test_the_direct_method_in_three_pieces(rng, taps, ahead, mean_run):
+    check_value_and_gradients(rng, (3, 401, 16), 2, taps, ahead=ahead, mean_run=mean_run)
+
+
 @pytest.mark.parametrize("mean_run", [None, 40])
 def test_heads_taken_in_tiles(rng, mean_run):
-    shape = (engine.TILE_ELEMENTS // (128 * 32), 128, 96)
-    check_value_and_gradients(rng, shape, 3, 20, mean_run=mean_run)
+    shape = (evaluate.TILE_ELEMENTS // (128 * 32), 128, 96)
+    check_value_and_gradients(rng, shape, 3, 20, mean_run=mean_run, method="blocked")
 
 
 @pytest.mark.parametrize("method", CAUSAL_METHODS)

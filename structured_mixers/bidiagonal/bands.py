@@ -10,6 +10,8 @@ from jaxtyping import Array, Float
 from structured_mixers.bidiagonal import factors
 from structured_mixers.bidiagonal.factors import Gates, Line
 
+PAIRWISE_FACTORS = 12
+
 # While a band is built its lags lead, so that every update runs over contiguous memory.
 Band = Float[Array, "lags *batch length heads"]
 
@@ -49,6 +51,41 @@ def sequential(lower: Gates, upper: Gates, line: Line) -> Float[Array, "*batch l
     return jnp.moveaxis(band, 0, -1)
 
 
+def _product(earlier: Band, later: Band, ahead: int, line: Line) -> Band:
+    """Written out lag by lag, so that neither it nor its gradient has a loop or a reduction."""
+    lags: list[list[Array]] = [[] for _ in range(len(earlier) + len(later) - 1)]
+    for j, weight in enumerate(later):
+        for i, source in enumerate(line.shift(earlier, j - ahead, 1)):
+            lags[i + j].append(weight * source)
+    return jnp.stack([functools.reduce(jnp.add, terms) for terms in lags])
+
+
+def _in_pairs(gates: Array, lag: int, line: Line) -> tuple[Band, int]:
+    """The band of one side's factors, and how far it reads ahead."""
+    stencil = jax.vmap(functools.partial(line.stencil, lag=lag))(gates)
+    level = jnp.stack([stencil[by] for by in sorted(stencil)], axis=1)
+    ahead, set_aside = -min(stencil), []
+    while len(level) > 1:
+        if len(level) % 2:
+            set_aside.append((level[-1], ahead))
+        multiply = jax.vmap(functools.partial(_product, ahead=ahead, line=line))
+        level, ahead = multiply(level[:-1:2], level[1::2]), 2 * ahead
+    return _in_turn([(level[0], ahead), *reversed(set_aside)], line)
+
+
+def _in_turn(bands: list[tuple[Band, int]], line: Line) -> tuple[Band, int]:
+    band, ahead = bands[0]
+    for later, later_ahead in bands[1:]:
+        band, ahead = _product(band, later, later_ahead, line), ahead + later_ahead
+    return band, ahead
+
+
+def pairwise(lower: Gates, upper: Gates, line: Line) -> Float[Array, "*batch length heads lags"]:
+    """The band of a few factors, by multiplying neighbours. They must not reflect."""
+    sides = [_in_pairs(gates, lag, line) for gates, lag in factors.in_order(lower, upper)]
+    return jnp.moveaxis(_in_turn(sides, line)[0], 0, -1)
+
+
 def prefixes(
     lower: Gates, upper: Gates, line: Line
 ) -> Float[Array, "factors *batch length heads lags"]:
@@ -73,6 +110,11 @@ def prefixes(
     return jnp.moveaxis(lax.associative_scan(jax.vmap(multiply), stacked), 1, -1)
 
 
+def varies(lower: Gates, upper: Gates, line: Line) -> bool:
+    """Whether every row of the band has to be multiplied out."""
+    return line.packed or max(lower.shape[-3], upper.shape[-3]) > 1
+
+
 def compose(
     lower: Gates, upper: Gates, line: Line, associative: bool
 ) -> Float[Array, "*batch length heads lags"]:
@@ -81,8 +123,10 @@ def compose(
 
     behind, ahead = factors.reach(lower, upper, line.boundary)
     length, short = line.position.shape[-1], behind + ahead + 3
-    if line.packed or max(lower.shape[-3], upper.shape[-3]) > 1 or length <= short:
-        return build(line)
+    if varies(lower, upper, line) or length <= short:
+        few = 0 < behind + ahead <= PAIRWISE_FACTORS and length > short
+        paired = few and line.boundary != "reflect" and not associative
+        return pairwise(lower, upper, line) if paired else build(line)
     # Gates that ignore position give equal rows everywhere but near the two ends.
     band = build(Line.of(line.boundary, None, short, lower.ndim - 3))
     start, row, end = jnp.split(band, [behind + 1, behind + 2], axis=-3)

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +18,7 @@ from structured_mixers.conv.problem import Precision
 METHODS = ("auto", "blocked", "associative_scan", "sweep")
 SWEEP_FACTORS = 1
 BAND_CHANNELS = 8
+GROUP_FACTORS = 8
 
 
 def apply(
@@ -163,25 +165,63 @@ def _apply(
     method = _choose(x, lower, upper, line) if method == "auto" else method
     dtype = checks.working_dtype(x.real, lower)
     lower, upper = lower.astype(dtype), upper.astype(dtype)
+    start = split_heads(segments.clear_padding(x, ids), lower)
     if method == "sweep":
-        start = split_heads(segments.clear_padding(x, ids), lower)
-        y = blend(start, _sweep(start, lower, upper, line), gate)
-        return segments.clear_padding(y.reshape(x.shape), ids).astype(x.dtype)
+        h = _sweep(start, lower, upper, line)
+    else:
+        options = {"line": line, "associative": method == "associative_scan"}
+        multiply = functools.partial(_by_band, ids=ids, precision=precision, **options)
+        h = _by_groups(multiply, start, lower, upper, bands.varies(lower, upper, line))
+    return segments.clear_padding(blend(start, h, gate).reshape(x.shape), ids).astype(x.dtype)
 
-    weights = bands.compose(lower, upper, line, method == "associative_scan")
-    behind, ahead = factors.reach(lower, upper, boundary)
-    stay = jax.nn.one_hot(ahead, behind + ahead + 1, dtype=dtype)
-    weights = blend(jnp.expand_dims(stay, range(weights.ndim - 1)), weights, gate)
-    if boundary != "periodic":
-        return banded_product(x, weights, ids, ahead, "auto", precision)
+
+def _by_groups(multiply: Callable, h: Array, lower: Gates, upper: Gates, varies: bool) -> Array:
+    """A band costs the square of its width to build, so a wide one is applied as several."""
+    if not varies or lower.shape[-1] + upper.shape[-1] <= bands.PAIRWISE_FACTORS:
+        return multiply(h, lower, upper)
+
+    def grouped(gates: Gates) -> Array:
+        groups = -(-gates.shape[-1] // GROUP_FACTORS)
+        size = -(-gates.shape[-1] // groups)
+        # A factor whose gate is 0 is the identity.
+        margins = [(0, 0)] * (gates.ndim - 1) + [(0, groups * size - gates.shape[-1])]
+        return jnp.moveaxis(jnp.pad(gates, margins).reshape(*gates.shape[:-1], groups, size), -2, 0)
+
+    @functools.partial(jax.checkpoint, prevent_cse=False)
+    def step(h: Array, group: tuple[Array | None, Array | None]) -> tuple[Array, None]:
+        sides = (lower[..., :0] if gates is None else gates for gates in group)
+        return multiply(h, *sides), None
+
+    if upper.shape[-1]:
+        h, _ = lax.scan(step, h, (None, grouped(upper)))
+    if lower.shape[-1]:
+        h, _ = lax.scan(step, h, (grouped(lower), None), reverse=True)
+    return h
+
+
+def _by_band(
+    h: Array,
+    lower: Gates,
+    upper: Gates,
+    *,
+    line: Line,
+    ids: Array | None,
+    associative: bool,
+    precision: Precision,
+) -> Array:
+    weights = bands.compose(lower, upper, line, associative)
+    behind, ahead = factors.reach(lower, upper, line.boundary)
+    x = h.reshape(*h.shape[:-2], h.shape[-2] * h.shape[-1])
+    if line.boundary != "periodic":
+        return banded_product(x, weights, ids, ahead, "auto", precision).reshape(h.shape)
     if line.packed:
-        return _apply_cyclic_band(x, weights, ids, line, ahead)
+        return _apply_cyclic_band(h, weights, line, ahead)
     margins = [(0, 0)] * (x.ndim - 2) + [(behind, ahead), (0, 0)]
     unrolled = jnp.pad(x, margins, mode="wrap")
     y = banded_product(
         unrolled, jnp.pad(weights, [*margins, (0, 0)]), None, ahead, "auto", precision
     )
-    return y[..., behind : behind + x.shape[-2], :]
+    return y[..., behind : behind + x.shape[-2], :].reshape(h.shape)
 
 
 def split_heads(x: Array, gates: Gates) -> Array:
@@ -209,20 +249,16 @@ def _sweep(h: Array, lower: Gates, upper: Gates, line: Line) -> Array:
 
     for gates, lag in factors.in_order(lower, upper):
         step = jax.checkpoint(functools.partial(multiply, lag=lag), prevent_cse=False)
-        h, _ = lax.scan(step, h, gates)
+        h, _ = lax.scan(step, h, gates, unroll=2)
     return h
 
 
-def _apply_cyclic_band(
-    x: Array, weights: Array, ids: Array | None, line: Line, ahead: int
-) -> Array:
+def _apply_cyclic_band(h: Array, weights: Array, line: Line, ahead: int) -> Array:
     """Sequences that each wrap around are not banded as a whole, so every lag is a gather."""
-    h = split_heads(segments.clear_padding(x, ids), weights)
 
     def add_lag(total: Array, row: tuple[Array, Array]) -> tuple[Array, None]:
         weight, lag = row
         return total + weight[..., None].astype(h.dtype) * line.cycle(h, lag, 2), None
 
     rows = jnp.moveaxis(weights, -1, 0), jnp.arange(weights.shape[-1]) - ahead
-    y, _ = lax.scan(jax.checkpoint(add_lag), jnp.zeros_like(h), rows)
-    return segments.clear_padding(y.reshape(x.shape), ids).astype(x.dtype)
+    return lax.scan(jax.checkpoint(add_lag), jnp.zeros_like(h), rows)[0]

@@ -1,28 +1,148 @@
-"""One shifted multiply-add per tap."""
+"""One shifted multiply-add per tap, in the caller's own layout so that nothing is transposed.
 
-import jax
+The shapes here are chosen so that XLA emits single vectorised loops and writes no temporaries.
+"""
+
+import functools
+import itertools
+import math
+
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array
+from jaxtyping import Array, Float, Int
 
-from structured_mixers.conv.problem import Ids, Signal, Weights, over_columns, pad_time
+from structured_mixers.conv.problem import Ids, Precision, pad_time
 
-UNROLLED_TAPS = 40
+ONE_PASS_TAPS = 40
+TAPS_PER_PASS = 17  # The weights of a pass stay in registers.
+VECTOR_CHANNELS = 8
+FOLDED_ROWS = 16
+
+Activations = Float[Array, "*batch length heads channels"]
+Weights = Float[Array, "*#batch #length heads taps"]
 
 
-def apply(x: Signal, weights: Weights, ids: Ids | None, ahead: int) -> Signal:
-    length, taps = x.shape[0], weights.shape[1]
+def apply(
+    x: Activations,
+    weights: Weights,
+    ids: Ids | None,
+    ahead: int,
+    *,
+    transposed: bool = False,
+    one_cpu: bool = False,
+) -> Activations:
+    """W x, or the product with W's transpose. `ids` are `[..., length]`."""
+    axis, length, taps = x.ndim - 3, x.shape[-3], weights.shape[-1]
+    passes = 1 if taps <= ONE_PASS_TAPS else -(-taps // TAPS_PER_PASS)
+    per_pass = -(-taps // passes)
+    span = passes * per_pass - 1
+    before = ahead if transposed else span - ahead
+    weights = jnp.pad(weights, [(0, 0)] * (x.ndim - 1) + [(0, span + 1 - taps)])
+    shape, per_position, tap_axis = x.shape, weights.shape[-3] > 1, x.ndim - 1
+    weight_shape = (*weights.shape[:-1], 1)
+    if one_cpu and shape[-1] <= (1 if per_position else VECTOR_CHANNELS - 1):
+        # Too few channels to fill a vector, so each gets a weight of its own, with the taps
+        # leading. That takes a product, because XLA would undo a plain transpose.
+        x, weight_shape = x.reshape(*shape[:-2], 1, -1), (*weights.shape[:-2], 1, -1)
+        identity, repeated = jnp.eye(span + 1, dtype=x.dtype), jnp.repeat(weights, shape[-1], -2)
+        weights, tap_axis = jnp.tensordot(identity, repeated, (1, -1), precision="highest"), 0
 
-    def shifted(array: Array, tap: Array | int) -> Array:
-        padded = pad_time(array, taps - 1 - ahead, ahead)
-        return lax.dynamic_slice_in_dim(padded, taps - 1 - tap, length)
+    def rows(array: Array, start: int, stop: int) -> Array:
+        inside = lax.slice_in_dim(array, max(start, 0), min(stop, length), axis=axis)
+        margins = [(0, 0)] * array.ndim
+        margins[axis] = max(-start, 0), max(stop - length, 0)
+        return jnp.pad(inside, margins)
 
-    def term(tap: Array | int) -> Array:
-        weight = weights[:, tap]
-        if ids is not None:
-            weight = jnp.where(ids.target == shifted(ids.source, tap), weight, 0)
-        return over_columns(weight, x) * shifted(x, tap)
+    def add_pass(index: Array | int, y: Array | None, start: int, stop: int) -> Array:
+        def term(tap: Array | int) -> Array:
+            def shifted(array: Array) -> Array:
+                offset = tap if transposed else span - tap
+                window = rows(array, start - before, stop + span - before)
+                return _take(window, offset, stop - start, axis)
 
-    if taps <= UNROLLED_TAPS:
-        return sum(map(term, range(1, taps)), term(0))
-    return lax.fori_loop(1, taps, lambda tap, y: y + jax.checkpoint(term)(tap), term(0), unroll=8)
+            weight = _take(weights, tap, 1, tap_axis).reshape(weight_shape)
+            if per_position:
+                # In the transpose, a weight belongs to the position that is read.
+                weight = shifted(weight) if transposed else rows(weight, start, stop)
+            if ids is not None:
+                joined = rows(ids.target, start, stop) == shifted(ids.source)
+                weight = jnp.where(joined[..., None, None], weight, 0)
+            return weight * shifted(x)
+
+        total = functools.reduce(jnp.add, (term(index * per_pass + k) for k in range(per_pass)))
+        return total if y is None else rows(y, start, stop) + total
+
+    # Apart from its two ends, the sequence needs no padded copy.
+    split = one_cpu and length > 8 * span
+    edges = sorted({0, length, *((before, length - span + before) if split else ())})
+
+    def everywhere(index: Array | int, y: Array | None) -> Array:
+        pieces = [add_pass(index, y, *piece) for piece in itertools.pairwise(edges)]
+        return jnp.concatenate(pieces, axis)
+
+    if passes == 1:
+        return everywhere(0, None).reshape(shape)
+    return lax.fori_loop(0, passes, everywhere, jnp.zeros_like(x)).reshape(shape)
+
+
+def _take(array: Array, start: Array | int, size: int, axis: int) -> Array:
+    if isinstance(start, int):
+        return lax.slice_in_dim(array, start, start + size, axis=axis)
+    return lax.dynamic_slice_in_dim(array, start, size, axis, allow_negative_indices=False)
+
+
+def fold(examples: int, per_position: bool) -> int:
+    """How many rows `correlate` adds up before it stores anything."""
+    divisors = (n for n in range(FOLDED_ROWS, 0, -1) if examples % n == 0)
+    return next(divisors) if per_position else FOLDED_ROWS
+
+
+def correlate(
+    dy: Activations,
+    x: Activations,
+    runs: Int[Array, "*batch length"] | None,
+    shape: tuple[int, ...],
+    ahead: int,
+    precision: Precision,
+) -> Weights:
+    """The gradient of weights of this `shape`, which the whole batch shares.
+
+    XLA's CPU reductions write out every product first. Here several rows are added in one loop,
+    and a matrix product sums what is left.
+    """
+    (*_, length, heads, channels), taps = x.shape, shape[-1]
+    total, per_position = math.prod(x.shape[:-2]), shape[-3] > 1
+    folded = fold(total // length, per_position)
+    count = -(-total // folded)
+    lags = jnp.arange(taps)[None] - ahead
+
+    def take(array: Array, rows: Array) -> Array:
+        flat = array.reshape(total, -1).at[rows]
+        return flat.get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+    def members(array: Array) -> list[Array]:
+        """One row from each group, for each place in a group."""
+        flat = pad_time(array.reshape(total, -1), 0, count * folded - total)
+        if per_position:
+            return jnp.split(flat[:, None], folded)
+        return jnp.split(flat.reshape(count, folded, -1), folded, axis=1)
+
+    def products(member: int, target: Array, run: Array | None) -> Array:
+        group = jnp.arange(count)[:, None]
+        row = member * count + group if per_position else group * folded + member
+        position = row % length - lags
+        joined = (position >= 0) & (position < length) & (row < total)
+        source, joined = jnp.where(joined, row - lags, 0), joined[..., None]
+        if runs is not None:
+            joined &= run == take(runs, source)
+        return jnp.where(joined, target * take(x, source), 0)
+
+    own_runs = [None] * folded if runs is None else members(runs)
+    terms = map(products, range(folded), members(dy), own_runs)
+    sums = functools.reduce(jnp.add, terms).reshape(count * taps, -1)
+    if not per_position:
+        by_tap = jnp.tile(jnp.eye(taps, dtype=x.dtype), count)
+        sums = jnp.matmul(by_tap, sums, precision=precision)
+    sums = jnp.matmul(sums.reshape(-1, channels), jnp.ones(channels, x.dtype), precision=precision)
+    sums = sums.reshape(-1, shape[-3], taps, heads).sum(0)
+    return sums.swapaxes(-1, -2).reshape(shape)

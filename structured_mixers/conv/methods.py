@@ -8,9 +8,12 @@ from structured_mixers.conv.problem import Ids, Precision, Signal, Weights
 
 METHODS = ("auto", "direct", "blocked", "chunked", "fft")
 
-DIRECT_TAPS = 8
-NARROW_DIRECT_TAPS = 33
+DIRECT_TAPS = 68
+NARROW_DIRECT_TAPS = 40
 BLOCKED_TAPS = 384
+FFT_TAPS = 128
+NARROW_FFT_TAPS = 40
+FOLDED_TAPS_PER_ROW = 2
 NARROW_COLUMNS = 16
 NARROW_CHUNKS = 16
 
@@ -23,22 +26,37 @@ class Shape:
     causal: bool
     packed: bool
     per_position: bool
+    one_cpu: bool  # Elsewhere an FFT would leave matrix units idle, or gather a sharded batch.
 
     @property
     def narrow(self) -> bool:
         """Too few columns to pay for writing out matrices that only these columns use."""
         return self.columns < NARROW_COLUMNS
 
+    @property
+    def suits_fft(self) -> bool:
+        long = min(self.taps, self.length) > (NARROW_FFT_TAPS if self.narrow else FFT_TAPS)
+        return long and self.one_cpu and not self.packed and not self.per_position
 
-def choose(shape: Shape, for_weights: bool = False) -> str:
+
+def choose(shape: Shape, channels: int) -> str:
     """The method that "auto" stands for; docs/convolution.md states the rule."""
-    if shape.taps <= (NARROW_DIRECT_TAPS if shape.narrow else DIRECT_TAPS) and not for_weights:
+    fills_vectors = shape.one_cpu and channels >= direct.VECTOR_CHANNELS
+    if shape.taps <= (DIRECT_TAPS if fills_vectors else NARROW_DIRECT_TAPS):
         return "direct"
-    if shape.per_position or min(shape.taps, shape.length) <= BLOCKED_TAPS:
-        return "blocked"
-    if shape.narrow and not shape.packed and (for_weights or not shape.causal):
-        return "fft"
-    return "chunked"
+    return "fft" if shape.suits_fft and not shape.causal else _by_matmuls(shape)
+
+
+def choose_for_weights(shape: Shape, folded_rows: int) -> str:
+    """The same for the gradient of the weights, which has no order in time to keep."""
+    if shape.taps <= FOLDED_TAPS_PER_ROW * folded_rows:
+        return "direct"
+    return "fft" if shape.suits_fft else _by_matmuls(shape)
+
+
+def _by_matmuls(shape: Shape) -> str:
+    short = min(shape.taps, shape.length) <= BLOCKED_TAPS
+    return "blocked" if shape.per_position or short else "chunked"
 
 
 def _power_of_two(size: float) -> int:
@@ -50,21 +68,28 @@ def block_size(shape: Shape) -> int:
 
 
 def chunk_size(shape: Shape) -> int:
-    if shape.narrow:
+    if shape.narrow and shape.one_cpu:
         return max(_power_of_two(shape.taps / NARROW_CHUNKS), 16)
     return min(max(_power_of_two(math.sqrt(shape.taps)), 16), 128)
 
 
 def solve(
-    x: Signal, weights: Weights, ids: Ids | None, ahead: int, method: str, precision: Precision
+    x: Signal,
+    weights: Weights,
+    ids: Ids | None,
+    ahead: int,
+    method: str,
+    precision: Precision,
+    one_cpu: bool,
 ) -> Signal:
-    length, taps = x.shape[0], weights.shape[1]
-    columns = math.prod(x.shape[1:])
-    shape = Shape(length, taps, columns, not ahead, ids is not None, weights.shape[0] > 1)
+    (length, *columns), (rows, taps) = x.shape, weights.shape
+    shape = Shape(length, taps, math.prod(columns), not ahead, ids is not None, rows > 1, one_cpu)
     if method == "auto":
-        method = choose(shape)
+        # A smaller problem of the chunked method, which is already laid out for matrices.
+        method = "direct" if shape.narrow and taps <= NARROW_DIRECT_TAPS else _by_matmuls(shape)
     if method == "direct":
-        return direct.apply(x, weights, ids, ahead)
+        y = direct.apply(x.reshape(length, 1, -1), weights[:, None], ids, ahead)
+        return y.reshape(x.shape)
     if method == "blocked":
         return blocked.apply(x, weights, ids, ahead, block_size(shape), precision)
     if method == "fft" and ids is None:
@@ -72,6 +97,6 @@ def solve(
 
     # One transform cannot keep packed sequences apart, so there "fft" also works by chunks.
     def smaller(x: Signal, weights: Weights, ids: Ids | None, ahead: int) -> Signal:
-        return solve(x, weights, ids, ahead, "auto", precision)
+        return solve(x, weights, ids, ahead, "auto", precision, one_cpu)
 
     return chunked.apply(x, weights, ids, ahead, chunk_size(shape), precision, smaller)

@@ -1,28 +1,32 @@
-"""Causal convolution one chunk at a time."""
+"""Causal convolution one chunk at a time.
+
+The state is a ring: the token at position t of its sequence lies in slot t mod taps, so a step
+writes one slot in place and moves nothing.
+"""
 
 import functools
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Inexact
 
 from structured_mixers import checks, segments, streaming
 from structured_mixers.conv.api import HIGHEST, banded_product, check_kernel
-from structured_mixers.conv.blocked import skew
 from structured_mixers.conv.methods import METHODS
 from structured_mixers.conv.problem import Precision
 
-SHORT_CHUNK = 16
+SHORT_CHUNK = 8
 
 
 def init_state(
     batch: streaming.Batch, channels: int, taps: int, dtype: DTypeLike = jnp.float32
 ) -> streaming.State:
-    """The state before any token. It holds the last `taps - 1` inputs."""
+    """The state before any token. It holds the last `taps` inputs."""
     checks.count("channels", channels)
     checks.count("taps", taps)
-    return streaming.init_state(batch, (taps - 1, channels), dtype)
+    return streaming.init_state(batch, (channels, taps), dtype)
 
 
 def step(
@@ -38,7 +42,7 @@ def step(
     kernel = check_kernel(kernel)
     x = checks.activations("x", x, kernel.shape[0])
     checks.option("method", method, METHODS)
-    streaming.check(state, x, (kernel.shape[1] - 1, x.shape[-1]))
+    streaming.check(state, x, (x.shape[-1], kernel.shape[1]))
     return _step(x, kernel, state, segments.check(segment_ids, x), method, precision)
 
 
@@ -51,30 +55,54 @@ def _step(
     method: str,
     precision: Precision,
 ) -> tuple[Array, streaming.State]:
-    length, history = x.shape[-2], kernel.shape[1] - 1
     chunk = streaming.read(state.cursor, segment_ids, x)
-    ids = streaming.ids_with_history(state.cursor, chunk, history)
     new = segments.clear_padding(x, chunk.ids).astype(state.memory.dtype)
-    window = jnp.concatenate([state.memory, new], axis=-2)
-    if method == "auto" and length <= SHORT_CHUNK:
-        y = _last_outputs(window, kernel, segments.runs(ids), length, precision)
+    if method == "auto" and x.shape[-2] <= SHORT_CHUNK:
+        tokens = jnp.moveaxis(new, -2, 0), jnp.moveaxis(chunk.positions, -1, 0)
+        memory, y = lax.scan(functools.partial(_one_token, kernel, precision), state.memory, tokens)
+        y = segments.clear_padding(jnp.moveaxis(y, 0, -2), chunk.ids)
     else:
-        weights = kernel.reshape((1,) * (x.ndim - 1) + kernel.shape)
-        y = banded_product(window, weights, ids, 0, method, precision)[..., history:, :]
+        memory, y = _whole_chunk(new, kernel, state, chunk, method, precision)
     y = y.astype(checks.working_dtype(x, kernel) if jnp.iscomplexobj(kernel) else x.dtype)
-    return y, streaming.State(window[..., length:, :], chunk.cursor)
+    return y, streaming.State(memory, chunk.cursor)
 
 
-def _last_outputs(
-    window: Array, kernel: Array, runs: Array, length: int, precision: Precision
-) -> Array:
-    """Only the chunk's own rows of the product, which a pass over the window would not stop at."""
-    heads, taps = kernel.shape
-    dtype = checks.working_dtype(window, kernel)
-    rows = skew(jnp.broadcast_to(kernel[:, None, ::-1], (heads, length, taps))).astype(dtype)
-    own = runs[..., -length:]
-    visible = (own[..., None] == runs[..., None, :])[..., None, :, :]
-    rows = jnp.where(visible, jnp.expand_dims(rows, range(runs.ndim - 1)), 0)
-    by_head = window.reshape(*window.shape[:-1], heads, -1).astype(dtype)
-    y = jnp.einsum("...htw,...whd->...thd", rows, by_head, precision=precision)
-    return segments.clear_padding(y.reshape(*own.shape, -1), own)
+def _slots(like: Array, taps: int) -> Array:
+    return lax.broadcasted_iota(jnp.int32, (*like.shape, taps), like.ndim)
+
+
+def _one_token(
+    kernel: Array, precision: Precision, memory: Array, token: tuple[Array, Array]
+) -> tuple[Array, Array]:
+    (x, position), (heads, taps) = token, kernel.shape
+    slot = jnp.broadcast_to((position % taps)[..., None, None], (*x.shape, 1))
+    memory = jnp.put_along_axis(memory, slot, x[..., None], -1, inplace=False)
+    dtype = checks.working_dtype(memory, kernel)
+
+    def weights(position: Array) -> Array:
+        # Slot s holds lag (position - s) mod taps, unless the sequence has not reached it yet.
+        rolled = jnp.roll(kernel[:, ::-1], position + 1, axis=1).astype(dtype)
+        return jnp.where(jnp.arange(taps)[None] <= position, rolled, 0)
+
+    rows = jax.vmap(weights)(position.reshape(-1))
+    by_head = memory.reshape(len(rows), heads, x.shape[-1] // heads, taps).astype(dtype)
+    return memory, jnp.einsum("bhds,bhs->bhd", by_head, rows, precision=precision).reshape(x.shape)
+
+
+def _whole_chunk(
+    x: Array,
+    kernel: Array,
+    state: streaming.State,
+    chunk: streaming.Chunk,
+    method: str,
+    precision: Precision,
+) -> tuple[Array, Array]:
+    taps, before, after = kernel.shape[1], state.cursor.count, chunk.cursor.count
+    oldest_first = (before[..., None] + _slots(before, taps)) % taps
+    past = jnp.take_along_axis(state.memory.swapaxes(-1, -2), oldest_first[..., None], -2)
+    window = jnp.concatenate([past, x], axis=-2)
+    ids = streaming.ids_with_history(state.cursor, chunk, taps)
+    weights = kernel.reshape((1,) * (x.ndim - 1) + kernel.shape)
+    y = banded_product(window, weights, ids, 0, method, precision)[..., taps:, :]
+    by_slot = (_slots(after, taps) - after[..., None]) % taps
+    return jnp.take_along_axis(window[..., -taps:, :], by_slot[..., None], -2).swapaxes(-1, -2), y

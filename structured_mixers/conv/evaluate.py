@@ -1,0 +1,144 @@
+"""Computing one slot of the banded product: the layout, the method and the tiles."""
+
+import dataclasses
+import functools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array
+
+from structured_mixers import segments
+from structured_mixers.conv import direct, methods
+from structured_mixers.conv.problem import Ids, Precision
+
+OUTPUT, INPUT, WEIGHTS = range(3)
+
+# On CPU, heads are taken a few at a time so that temporaries stay in cache and are reused.
+TILE_ELEMENTS = 2**18
+TILE_CHANNELS = 16
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    slot: int
+    ahead: int
+    method: str
+    precision: Precision
+    weights_shape: tuple[int, ...]
+    weights_dtype: Any
+    reaches: tuple[int, ...]
+    one_cpu: bool = False  # Known only once the program is lowered.
+
+    def operand_slots(self) -> list[int]:
+        return [slot for slot in (OUTPUT, INPUT, WEIGHTS) if slot != self.slot]
+
+
+def evaluate(
+    first: Array, second: Array, rung: Array, runs: Array | None = None, *, plan: Plan
+) -> Array:
+    """The slot of `plan` from the other two, over the lags within `plan.reaches[rung]`."""
+    *leading, taps = plan.weights_shape
+
+    def within(reach: int) -> Array:
+        start, stop = max(0, plan.ahead - reach), min(taps, plan.ahead + reach + 1)
+        shape = (*leading, stop - start)
+        narrow = dataclasses.replace(plan, ahead=plan.ahead - start, weights_shape=shape)
+        if plan.slot != WEIGHTS:
+            return _by_tiles(first, second[..., start:stop], runs, narrow)
+        gradient = _by_tiles(first, second, runs, narrow)
+        return jnp.pad(gradient, [(0, 0)] * len(leading) + [(start, taps - stop)])
+
+    return lax.switch(rung, [functools.partial(within, reach) for reach in (*plan.reaches, taps)])
+
+
+def _method(signal_shape: tuple[int, ...], packed: bool, plan: Plan) -> str:
+    *batch, length, _, channels = signal_shape
+    *weight_batch, rows, _, taps = plan.weights_shape
+    examples, kernels = math.prod(batch), math.prod(weight_batch)
+    columns = channels * (1 if packed else examples // max(1, kernels))
+    shape = methods.Shape(length, taps, columns, not plan.ahead, packed, rows > 1, plan.one_cpu)
+    if plan.slot != WEIGHTS:
+        return methods.choose(shape, channels) if plan.method == "auto" else plan.method
+    if plan.method not in ("auto", "direct"):
+        return plan.method
+    foldable = plan.one_cpu and kernels == 1 and examples > 0
+    return methods.choose_for_weights(shape, direct.fold(examples, rows > 1) if foldable else 0)
+
+
+def _heads_per_tile(signal_shape: tuple[int, ...]) -> int:
+    heads, channels = signal_shape[-2:]
+    per_head = max(1, math.prod(signal_shape) // heads)
+    least = max(TILE_ELEMENTS / per_head, TILE_CHANNELS / channels)
+    return next((n for n in range(math.ceil(least), heads) if heads % n == 0), heads)
+
+
+def _by_tiles(first: Array, second: Array, runs: Array | None, plan: Plan) -> Array:
+    method = _method(first.shape, runs is not None, plan)
+    compute = functools.partial(_directly if method == "direct" else _by_heads, runs=runs)
+    plan = dataclasses.replace(plan, method=method)
+    heads, tile = first.shape[-2], _heads_per_tile(first.shape)
+    if not plan.one_cpu or tile == heads or method == "direct":
+        return compute(first, second, plan=plan)
+
+    def fill(index: Array, result: Array) -> Array:
+        # A signal overwrites its own operand, which spares filling a fresh buffer with zeros.
+        source = first if plan.slot == WEIGHTS else result
+        a, b = (lax.dynamic_slice_in_dim(v, index * tile, tile, -2) for v in (source, second))
+        return lax.dynamic_update_slice_in_dim(result, compute(a, b, plan=plan), index * tile, -2)
+
+    start = first
+    if plan.slot == WEIGHTS:
+        start = jnp.zeros_like(first, plan.weights_dtype, shape=plan.weights_shape)
+    return lax.fori_loop(0, heads // tile, fill, start)
+
+
+def _directly(first: Array, second: Array, runs: Array | None, plan: Plan) -> Array:
+    def clean(signal: Array) -> Array:
+        return segments.clear_padding(signal.astype(plan.weights_dtype), runs)
+
+    if plan.slot == WEIGHTS:
+        dy, x = clean(first), clean(second)
+        return direct.correlate(dy, x, runs, plan.weights_shape, plan.ahead, plan.precision)
+    ids = None if runs is None else Ids(runs, runs)
+    options = {"transposed": plan.slot == INPUT, "one_cpu": plan.one_cpu}
+    y = direct.apply(clean(first), second, ids, plan.ahead, **options)
+    return clean(y).astype(first.dtype)
+
+
+def _by_heads(first: Array, second: Array, runs: Array | None, plan: Plan) -> Array:
+    mix = functools.partial(_mix, runs=runs, plan=plan)
+    if plan.slot == OUTPUT:
+        return mix(first, second)
+    if plan.slot == INPUT:
+        return jax.vjp(lambda x: mix(x, second), first)[1](first)[0]
+    shape = (*plan.weights_shape[:-2], first.shape[-2], plan.weights_shape[-1])
+    unused = jnp.zeros_like(first, plan.weights_dtype, shape=shape)
+    return jax.vjp(lambda weights: mix(second, weights), unused)[1](first)[0]
+
+
+def _mix(x: Array, weights: Array, runs: Array | None, plan: Plan) -> Array:
+    """The product, with the one-head problem mapped over the axes that do not share it."""
+    rank = x.ndim - 3
+    own = [axis for axis in range(rank) if runs is not None or weights.shape[axis] > 1]
+    shared = [axis for axis in range(rank) if axis not in own]
+
+    def one_head(x: Array, weights: Array, runs: Array | None) -> Array:
+        ids = None if runs is None else Ids(runs, runs)
+        columns = x.reshape(x.shape[0], math.prod(x.shape[1:-1]), x.shape[-1])
+        options = plan.method, plan.precision, plan.one_cpu
+        return methods.solve(columns, weights, ids, plan.ahead, *options).reshape(x.shape)
+
+    mapped = one_head
+    for axis in reversed(own):
+        mapped = jax.vmap(mapped, (0, 0 if weights.shape[axis] > 1 else None, 0))
+    mapped = jax.vmap(mapped, (0, 0, None))
+
+    order = [rank + 1, *own, rank, *shared, rank + 2]
+    signal = segments.clear_padding(x.astype(weights.dtype), runs).transpose(order)
+    unit_axes = [axis for axis in range(rank) if weights.shape[axis] == 1]
+    y = mapped(signal, jnp.moveaxis(weights.squeeze(unit_axes), -2, 0), runs)
+    y = y.transpose([order.index(axis) for axis in range(x.ndim)])
+    return segments.clear_padding(y, runs).astype(x.dtype)
