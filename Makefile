@@ -18,8 +18,10 @@ lint: $(VENV)/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# A peer that cannot be installed is reported as missing.
 bench: $(VENV)/installed
-	$(BIN)/python -m benchmarks $(ARGS)
+	-$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[peers]'
+	$(BIN)/python -m structured_mixers.benchmarks $(ARGS)
 
 # Editable, because inside a clone only an editable install finds structured_mixers.train.
 $(VENV)/installed: setup.cfg pyproject.toml

@@ -1,4 +1,4 @@
-"""`python -m benchmarks [--only REGEX]`."""
+"""`python -m structured_mixers.benchmarks [--only REGEX]`."""
 
 import argparse
 import itertools
@@ -10,12 +10,21 @@ from pathlib import Path
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Quiets PyTorch's memory profiler.
 
-from benchmarks import bidiagonal_cases, conv_cases, kernel_cases, model_cases, random_cases, report
-from benchmarks.measure import measure
+from structured_mixers.benchmarks import (
+    bidiagonal_cases,
+    conv_cases,
+    kernel_cases,
+    model_cases,
+    random_cases,
+    report,
+)
+from structured_mixers.benchmarks.measure import measure
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m benchmarks", description="Time ours and peers.")
+    parser = argparse.ArgumentParser(
+        "python -m structured_mixers.benchmarks", description="Time ours and peers."
+    )
     parser.add_argument("--only", default="", metavar="REGEX", help="the cases whose name matches")
     parser.add_argument("--suite", choices=("all", "table", "random"), default="all")
     parser.add_argument("--seed", type=int, default=0, help="of the random shapes")

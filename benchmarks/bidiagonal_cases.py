@@ -7,8 +7,8 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from benchmarks.case import TABLE_SIZES, Case, Contender, Size, ours
 from structured_mixers import bidiagonal
+from structured_mixers.benchmarks.case import TABLE_SIZES, Case, Contender, Size, ours
 
 
 def _sweep(xp: Any, x: Any, lower: Any, upper: Any, ids: Any = None) -> Any:

@@ -7,9 +7,17 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from benchmarks import conv_peers
-from benchmarks.case import TABLE_SIZES, Case, Contender, Size, normal, ours, too_slow
 from structured_mixers import causal_conv, toeplitz
+from structured_mixers.benchmarks import conv_peers
+from structured_mixers.benchmarks.case import (
+    TABLE_SIZES,
+    Case,
+    Contender,
+    Size,
+    normal,
+    ours,
+    too_slow,
+)
 
 
 def conv_case(size: Size, taps: int, methods: tuple[str, ...] = (), **targets: Any) -> Case:

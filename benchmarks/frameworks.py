@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from benchmarks.case import Case, Contender
+from structured_mixers.benchmarks.case import Case, Contender
 
 
 class Prepared(NamedTuple):
@@ -21,8 +21,8 @@ class Prepared(NamedTuple):
 
 def prepare(case: Case, contender: Contender, inputs: tuple, dy: np.ndarray | None) -> Prepared:
     """With `dy`, the call also pulls that cotangent back to the differentiable inputs."""
-    build = {"jax": _jax, "torch": _torch, "numpy": _numpy}[contender.framework]
-    return build(case, contender, inputs, dy)
+    builders: dict[str, Callable] = {"jax": _jax, "torch": _torch, "numpy": _numpy}
+    return builders[contender.framework](case, contender, inputs, dy)
 
 
 def _jax(case: Case, contender: Contender, inputs: tuple, dy: np.ndarray | None) -> Prepared:

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from benchmarks.case import DEFAULT, Case, Contender, normal, too_slow
-from benchmarks.conv_cases import jax_column, log_spectra, torch_column
 from structured_mixers import gkp, toeplitz
+from structured_mixers.benchmarks.case import DEFAULT, Case, Contender, normal, too_slow
+from structured_mixers.benchmarks.conv_cases import jax_column, log_spectra, torch_column
 
 HEADS = 8
 MODES = 64

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.case import Case, Contender, normal
-from benchmarks.frameworks import Prepared, prepare
+from structured_mixers.benchmarks.case import Case, Contender, normal
+from structured_mixers.benchmarks.frameworks import Prepared, prepare
 
 ESTIMATE_TOLERANCE = 0.1
 SAMPLE_SECONDS = 0.02
@@ -53,7 +53,8 @@ def _absence(contender: Contender, backward: bool) -> str | None:
 def _one_pass(
     case: Case, inputs: tuple, dy: np.ndarray | None, rounds: int
 ) -> tuple[dict[str, Any], np.ndarray]:
-    entries, absent, expected = [], {}, []
+    entries, absent = [], {}
+    expected: list = []
     for contender in case.contenders:
         if reason := _absence(contender, dy is not None):
             absent[contender.name] = reason

@@ -10,8 +10,8 @@ import numpy as np
 from flax import nnx
 from jax import lax
 
-from benchmarks.case import DEFAULT, TABLE_SIZES, Case, Contender, normal
 from structured_mixers import bidiagonal, causal_conv, gkp, layers, toeplitz, train
+from structured_mixers.benchmarks.case import DEFAULT, TABLE_SIZES, Case, Contender, normal
 from structured_mixers.train.steps import Trainer
 from structured_mixers.train.tasks.base import Spec
 
@@ -44,7 +44,7 @@ def _layer_case(family: str, max_lag: int = 64) -> Case:
     parameters, tree = jax.tree.flatten(state)
 
     def layer(x: Any, *parameters: Any) -> Any:
-        return nnx.merge(graph, tree.unflatten(parameters))(x)
+        return nnx.merge(graph, jax.tree.unflatten(tree, parameters))(x)
 
     return Case(
         f"layer, {family}, {SIZE}",
@@ -64,7 +64,7 @@ def _training_step(name: str, mixer: str) -> Contender:
 
     def step(state: Any, tokens: Any) -> tuple[Any, Any]:
         batch = {"inputs": tokens[:, :-1], "targets": tokens[:, 1:]}
-        state, metrics = trainer.step(state, batch | {"weights": jnp.ones((1, CONTEXT))})
+        state, metrics = trainer.step(state, batch | {"weights": jnp.ones((1, CONTEXT))}, config.lr)
         return metrics["loss"], state
 
     return Contender(name, step, ours=name == DEFAULT, start=lambda: trainer.initialise(0))

@@ -2,12 +2,13 @@
 
 import dataclasses
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from benchmarks.bidiagonal_cases import bidiagonal_case
-from benchmarks.case import Case, Size
-from benchmarks.conv_cases import conv_case, toeplitz_case
+from structured_mixers.benchmarks.bidiagonal_cases import bidiagonal_case
+from structured_mixers.benchmarks.case import Case, Size
+from structured_mixers.benchmarks.conv_cases import conv_case, toeplitz_case
 
 TARGETS = {"forward_target": 1, "backward_target": 1}
 
@@ -18,7 +19,7 @@ def cases(seed: int) -> Iterator[Case]:
     def between(low: int, high: int) -> int:
         return round(np.exp(rng.uniform(np.log(low), np.log(high))))
 
-    def size(**fixed: object) -> Size:
+    def size(**fixed: Any) -> Size:
         heads = between(2, 12)
         drawn = Size(between(2, 12), between(200, 3000) | 1, heads * 8 * between(1, 4), heads)
         return dataclasses.replace(drawn, **fixed)

@@ -95,7 +95,7 @@ def test_both_sides_of_every_threshold(rng, count, channels):
 
 @pytest.mark.parametrize(
     ("p", "q", "boundary"),
-    [(7, 5, "zero"), (7, 6, "zero"), (3, 4, "periodic"), (19, 0, "zero"), (9, 10, "reflect")],
+    [(3, 5, "zero"), (3, 6, "zero"), (3, 4, "periodic"), (19, 0, "zero"), (9, 10, "reflect")],
 )
 def test_gates_by_position_in_one_band_and_in_groups(rng, p, q, boundary):
     both, x, dy = gates(rng, 130, 1, p + q), normal(rng, 2, 130, 8), normal(rng, 2, 130, 8)

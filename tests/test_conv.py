@@ -61,9 +61,9 @@ def threshold_cases():
     wide = methods.NARROW_COLUMNS
     limits = [
         (wide, methods.FOLDED_TAPS_PER_ROW * direct.FOLDED_ROWS),
-        (wide, direct.ONE_PASS_TAPS),
         (wide, methods.DIRECT_TAPS),
-        (direct.VECTOR_CHANNELS - 1, methods.NARROW_DIRECT_TAPS),
+        (methods.WIDE_HEAD_CHANNELS, methods.WIDE_HEAD_DIRECT_TAPS),
+        (direct.VECTOR_CHANNELS - 1, methods.NARROW_FFT_TAPS),
         (wide, methods.FFT_TAPS),
         (wide, methods.BLOCKED_TAPS),
         (wide - 1, methods.BLOCKED_TAPS),
@@ -85,7 +85,7 @@ def test_kernels_as_long_as_the_sequence(rng, channels, ahead, mean_run):
 
 @pytest.mark.parametrize(("taps", "ahead", "mean_run"), [(7, 3, None), (7, 6, 20), (43, 9, 50)])
 def test_the_direct_method_in_three_pieces(rng, taps, ahead, mean_run):
-    check_value_and_gradients(rng, (3, 401, 16), 2, taps, ahead=ahead, mean_run=mean_run)
+    check_value_and_gradients(rng, (3, 401, 64), 2, taps, ahead=ahead, mean_run=mean_run)
 
 
 @pytest.mark.parametrize("mean_run", [None, 40])

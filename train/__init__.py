@@ -1,8 +1,10 @@
-"""The trainer: one backbone, any mixer, and run folders that resume."""
+"""The trainer: one backbone, any mixer, run folders that resume, and fair comparisons."""
 
 from structured_mixers.train.config import Config, load_config
 from structured_mixers.train.errors import RunError
-from structured_mixers.train.loop import load, run
+from structured_mixers.train.loop import run
 from structured_mixers.train.sampling import generate
+from structured_mixers.train.studies.compare import compare
+from structured_mixers.train.trained import evaluate, load
 
-__all__ = ["Config", "RunError", "generate", "load", "load_config", "run"]
+__all__ = ["Config", "RunError", "compare", "evaluate", "generate", "load", "load_config", "run"]

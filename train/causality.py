@@ -31,7 +31,7 @@ def require_causal(model: ModelConfig, length: int, mixers: Mixers) -> None:
 
 def _leak(name: str, model: ModelConfig, length: int, mixers: Mixers) -> Array:
     rng = np.random.default_rng(0)
-    mixer = build_mixer(name, model, mixers, causal=True, length=length, rngs=nnx.Rngs(0))
+    mixer = build_mixer(name, model, mixers, length, nnx.Rngs(0))
     mixer.eval()
 
     # Weights that start at zero could hide a leak until training opens it.

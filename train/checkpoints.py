@@ -17,6 +17,7 @@ from structured_mixers.train.errors import RunError
 from structured_mixers.train.steps import TrainState
 
 KEPT = 2
+CHECKSUM = "checksum"
 
 logger = logging.getLogger(__name__)
 
@@ -49,17 +50,32 @@ def writer(folder: Path) -> ocp.training.Checkpointer:
     )
 
 
+@jax.jit
+def _checksum(arrays: dict[str, jax.Array]) -> jax.Array:
+    """The storage format does not notice a changed byte in an array. This does, on any devices."""
+    total = jnp.uint32(0)
+    for value in arrays.values():
+        if jnp.iscomplexobj(value):
+            value = jnp.stack([value.real, value.imag])
+        bits = value.view(f"uint{8 * value.dtype.itemsize}").astype(jnp.uint32)
+        total = 31 * total + bits.sum(dtype=jnp.uint32)
+    return total
+
+
 def save(checkpointer: ocp.training.Checkpointer, step: int, state: TrainState) -> None:
-    checkpointer.save(step, _flat(state), force=True)
+    arrays = _flat(state)
+    checkpointer.save(step, arrays | {CHECKSUM: _checksum(arrays)}, force=True)
 
 
 def _load(path: Path, shapes: TrainState) -> TrainState:
-    device = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
-    expected = {
-        name: jax.ShapeDtypeStruct(v.shape, v.dtype, sharding=device)
-        for name, v in jax.eval_shape(_flat, shapes).items()
-    }
-    stored = ocp.load(path.resolve(), expected)
+    """`shapes` says where each array goes, so the number of devices is free to change."""
+    places = {_name(path): v.sharding for path, v in jax.tree.leaves_with_path(shapes)}
+    expected = {k: v.update(sharding=places[k]) for k, v in jax.eval_shape(_flat, shapes).items()}
+    replicated = next(iter(places.values())).update(spec=jax.P())
+    expected[CHECKSUM] = jax.ShapeDtypeStruct((), jnp.uint32, sharding=replicated)
+    stored = dict(ocp.load(path.resolve(), expected))
+    if stored.pop(CHECKSUM) != _checksum(stored):
+        raise ValueError("its arrays do not match their checksum")
 
     def leaf(path: tuple, like: Any) -> jax.Array:
         value = stored[_name(path)]

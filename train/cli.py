@@ -7,19 +7,59 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+import jax
+
 from structured_mixers import train
 from structured_mixers.train.config import presets
+from structured_mixers.train.devices import is_leader
+from structured_mixers.train.verify import verify
 
 INTERRUPTED = 130
 
 
-def _train(arguments: argparse.Namespace) -> None:
-    result = train.run(arguments.config, workdir=arguments.workdir, overrides=arguments.overrides)
+def _print_scores(result: dict) -> None:
     for split in ("valid", "test"):
         scores = {name: value for name, value in result[split].items() if name != "targets"}
         print(f"{split}:", ", ".join(f"{name} {value:.4f}" for name, value in scores.items()))
     print(f"trivial baseline: loss {result['trivial_loss']:.4f}")
-    print(f"run folder: {result['workdir']}")
+
+
+def _train(arguments: argparse.Namespace) -> None:
+    if arguments.distributed or arguments.coordinator:
+        jax.distributed.initialize(arguments.coordinator, arguments.processes, arguments.process_id)
+    result = train.run(arguments.config, workdir=arguments.workdir, overrides=arguments.overrides)
+    if is_leader():
+        _print_scores(result)
+        print(f"run folder: {result['workdir']}")
+
+
+def _evaluate(arguments: argparse.Namespace) -> None:
+    _print_scores(train.evaluate(arguments.workdir, overrides=arguments.overrides))
+
+
+def _compare(arguments: argparse.Namespace) -> None:
+    options = {name: getattr(arguments, name) for name in ("workdir", "overrides", "part")}
+    results = train.compare(arguments.study, **options)
+    if results["remaining"]:
+        print(f"{results['remaining']} runs remain; repeat the command when other parts are done")
+        return
+    for claim in results["claims"]:
+        print(f"{claim['verdict']}: {claim['claim']}")
+    print(f"report: {Path(results['workdir']) / 'report.md'}")
+
+
+def _verify(arguments: argparse.Namespace) -> None:
+    failed = 0
+    for check in verify(arguments.seed):
+        print(f"{'holds' if check.holds else 'FAILS'}: {check.claim}: {check.measured}", flush=True)
+        failed += not check.holds
+    if failed:
+        raise train.RunError(f"{failed} of the checks failed")
+
+
+def part(text: str) -> tuple[int, int]:
+    index, count = map(int, text.split("/"))
+    return index, count
 
 
 def _generate(arguments: argparse.Namespace) -> None:
@@ -44,12 +84,33 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("config", metavar="PRESET_OR_FILE", help=", ".join(sorted(presets())))
     run.add_argument("overrides", nargs="*", default=[], metavar="key=value")
     run.add_argument("--workdir", type=Path, help="the run folder (default: one under runs/)")
+    hosts = run.add_argument_group("several hosts")
+    hosts.add_argument("--distributed", action="store_true", help="let JAX find the cluster")
+    hosts.add_argument("--coordinator", metavar="HOST:PORT", help="the address of process 0")
+    hosts.add_argument("--processes", type=int, metavar="N")
+    hosts.add_argument("--process-id", type=int, metavar="I")
     run.set_defaults(command=_train)
+
+    score = commands.add_parser("evaluate", help="score a run, as in data.length=512 max_lag=511")
+    score.add_argument("workdir", metavar="DIR", type=Path)
+    score.add_argument("overrides", nargs="*", default=[], metavar="key=value")
+    score.set_defaults(command=_evaluate)
+
+    study = commands.add_parser("compare", help="run a study, or resume it")
+    study.add_argument("study", metavar="STUDY_OR_FILE", help=", ".join(sorted(presets("studies"))))
+    study.add_argument("overrides", nargs="*", default=[], metavar="key=value")
+    study.add_argument("--workdir", type=Path, help="the study's folder (default: runs/STUDY)")
+    study.add_argument("--part", type=part, default=(1, 1), metavar="I/N", help="do 1 run in N")
+    study.set_defaults(command=_compare)
+
+    check = commands.add_parser("verify", help="check the mechanism behind each family")
+    check.add_argument("--seed", type=int, default=0)
+    check.set_defaults(command=_verify)
 
     sample = commands.add_parser("generate", help="sample text from a trained language model")
     sample.add_argument("workdir", metavar="DIR", type=Path)
     sample.add_argument("--prompt", default="", metavar="TEXT")
-    sample.add_argument("--tokens", type=int, default=256, help="bytes to sample (default: 256)")
+    sample.add_argument("--tokens", type=int, default=256, help="how many (default: 256)")
     sample.add_argument("--temperature", type=float, default=0.8, help="0 is greedy (default: 0.8)")
     sample.add_argument("--seed", type=int, default=0)
     sample.set_defaults(command=_generate)

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-import numpy as np
 from matplotlib.figure import Figure
 
-from structured_mixers import plot
-from structured_mixers.train.loop import load, run
+from structured_mixers.train import pictures
+from structured_mixers.train.loop import run
+from structured_mixers.train.trained import load
 from structured_mixers.train.workdir import Workdir
 
 MIXERS = ("gkp", "toeplitz", "bidiagonal")
@@ -23,11 +23,7 @@ def demo(workdir: Path, overrides: list[str]) -> None:
         print(f"{mixer:<12}{loss:>16.4f}{trivial:>12.4f}", flush=True)
         log = folder.metrics()
         axes["loss"].plot([row["step"] for row in log], [row["loss"] for row in log], label=mixer)
-        model = load(folder.path)
-        kernel = np.asarray(model.blocks[0].mixer.kernel(model.spec.length))
-        # A bidiagonal kernel is a matrix, whose last row holds the weight of each lag.
-        plot.lag_kernels(kernel[:, -1, ::-1] if kernel.ndim == 3 else kernel, axes[mixer])
-        axes[mixer].set_title(f"{mixer}: first layer")
+        pictures.first_kernel(load(folder.path), mixer, axes[mixer])
     axes["loss"].axhline(trivial, color="black", linestyle="--", label="memoryless")
     axes["loss"].set(xlabel="step", ylabel="training loss (nats)", yscale="log", title="copy task")
     axes["loss"].legend()

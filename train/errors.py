@@ -8,6 +8,14 @@ class RunError(ValueError):
     """Something the user can put right: a config, a data file, a mixer or a run folder."""
 
 
+class Diverged(RunError):
+    """Training reached a value that is not finite."""
+
+
+class InUse(RunError):
+    """Another process holds the run folder."""
+
+
 def unknown(kind: str, name: str, valid: Iterable[str]) -> RunError:
     """An error for a misspelt name, with the nearest valid one."""
     choices = sorted(valid)

@@ -1,5 +1,6 @@
 """The residual backbone that every mixer is tested in."""
 
+import inspect
 from typing import Any
 
 import jax
@@ -7,14 +8,16 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
+from structured_mixers import segments
 from structured_mixers.conv.api import HIGHEST
 from structured_mixers.train.config import ModelConfig
+from structured_mixers.train.errors import RunError
 from structured_mixers.train.mixers import Mixers, build_mixer
 from structured_mixers.train.tasks.base import Spec
 
 
-def _linear(inputs: int, outputs: int, dtype: str, rngs: nnx.Rngs) -> nnx.Linear:
-    return nnx.Linear(inputs, outputs, dtype=dtype, precision=HIGHEST, rngs=rngs)
+def _linear(inputs: int, outputs: int, dtype: str, rngs: nnx.Rngs, **options: Any) -> nnx.Linear:
+    return nnx.Linear(inputs, outputs, dtype=dtype, precision=HIGHEST, rngs=rngs, **options)
 
 
 def _keywords(segment_ids: Array | None) -> dict[str, Array]:
@@ -29,6 +32,7 @@ class Block(nnx.Module):
         width, dtype = config.features, config.dtype
         self.mixer_norm = nnx.RMSNorm(width, dtype=dtype, rngs=rngs)
         self.mixer = mixer
+        self.dropout = nnx.Dropout(config.dropout, rngs=rngs)
         self.has_mlp = config.mlp > 0
         if self.has_mlp:
             self.mlp_norm = nnx.RMSNorm(width, dtype=dtype, rngs=rngs)
@@ -43,8 +47,12 @@ class Block(nnx.Module):
         return self._finish(x, mixed), state
 
     def _finish(self, x: Array, mixed: Array) -> Array:
-        x = x + mixed.astype(x.dtype)
-        return x + self.contract(jax.nn.silu(self.expand(self.mlp_norm(x)))) if self.has_mlp else x
+        if mixed.shape != x.shape:
+            raise RunError(f"{type(self.mixer).__name__} turned shape {x.shape} into {mixed.shape}")
+        x = x + self.dropout(mixed.astype(x.dtype))
+        if not self.has_mlp:
+            return x
+        return x + self.dropout(self.contract(jax.nn.silu(self.expand(self.mlp_norm(x)))))
 
 
 class Backbone(nnx.Module):
@@ -57,11 +65,15 @@ class Backbone(nnx.Module):
         self.embed: Any = (
             nnx.Embed(spec.vocabulary, width, dtype=dtype, embedding_init=unit, rngs=rngs)
             if spec.vocabulary
-            else _linear(spec.input_features, width, dtype, rngs)
+            # Without a bias, normalising would erase the magnitude of a scalar input.
+            else _linear(spec.input_features, width, dtype, rngs, bias_init=unit)
         )
 
         def block(name: str) -> Block:
-            mixer = build_mixer(name, config, mixers, causal=True, length=spec.length, rngs=rngs)
+            mixer = build_mixer(name, config, mixers, spec.length, rngs)
+            accepted = inspect.signature(mixer).parameters
+            if spec.padded and not {"segment_ids", "kwargs"} & accepted.keys():
+                raise RunError(f"this task pads its inputs, so mixer {name} needs segment_ids")
             return Block(mixer, config, rngs)
 
         self.blocks = nnx.data([block(name) for name in config.pattern()])
@@ -69,11 +81,23 @@ class Backbone(nnx.Module):
         self.head = _linear(width, max(spec.classes, 1), "float32", rngs)
 
     def __call__(self, inputs: Array, segment_ids: Array | None = None) -> Float[Array, "..."]:
-        """Logits, or one number for regression, at every position or only at the last."""
-        x = self.embed(jnp.asarray(inputs))
+        """Logits, or one number for regression, for every position or for the whole sequence."""
+        return self.with_growth(inputs, segment_ids)[0]
+
+    def with_growth(self, inputs: Array, segment_ids: Array | None = None) -> tuple[Array, Array]:
+        """The output, and how many times larger the stream's norm is after the blocks."""
+        first = x = self.embed(jnp.asarray(inputs))
         for block in self.blocks:
             x = block(x, segment_ids)
-        return self.head(self.norm(x if self.spec.readout == "tokens" else x[..., -1, :]))
+        ids = segments.check(segment_ids, x)
+        before, after = (segments.clear_padding(v, ids).astype(jnp.float32) for v in (first, x))
+        features = self.norm(after[..., -1, :] if self.spec.readout == "last" else after)
+        if self.spec.readout == "mean":
+            tokens = (
+                x.shape[-2] if ids is None else jnp.maximum((ids > 0).sum(-1, keepdims=True), 1)
+            )
+            features = features.sum(-2) / tokens
+        return self.head(features), jnp.linalg.norm(after) / jnp.linalg.norm(before)
 
     def init_state(self, batch: int) -> list[Any]:
         for block in self.blocks:

@@ -1,18 +1,17 @@
-"""Sampling text from a trained byte-level language model."""
+"""Sampling text from a trained language model."""
 
 import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import nnx
 from jax import lax
 from jaxtyping import Array
 
 from structured_mixers.train.errors import RunError
 from structured_mixers.train.model import Backbone
-from structured_mixers.train.tasks.base import START_BYTE
+from structured_mixers.train.tasks.tokens import decode, encode
 
 MAX_TOKENS = 2**20
 
@@ -20,7 +19,7 @@ MAX_TOKENS = 2**20
 def generate(
     model: Backbone, prompt: str = "", *, tokens: int = 256, temperature: float = 0.8, seed: int = 0
 ) -> str:
-    """The next `tokens` bytes after `prompt`, as text. Temperature 0 takes the likeliest byte."""
+    """The next `tokens` bytes or words after `prompt`. Temperature 0 takes the likeliest."""
     if not model.spec.next_token:
         raise RunError("this run is not a language model: train one with wikitext2_bytes")
     if not 1 <= tokens <= MAX_TOKENS:
@@ -31,16 +30,16 @@ def generate(
         states = model.init_state(1)
     except ValueError as error:
         raise RunError(str(error)) from error
-    context = np.array([[START_BYTE, *prompt.encode(errors="surrogateescape")]], np.int32)
+    context = encode("\n" + prompt, model.spec.words)[None]
     graph, variables = nnx.split(model)
     keys = jax.random.split(jax.random.key(seed), tokens)
     sampled, finite = _decode(graph, variables, states, context, keys, temperature)
     if not finite.all():
         raise RunError(
-            f"the model's output is not finite after {context.size + int(finite.argmin())} bytes; "
+            f"the model's output is not finite after {context.size + int(finite.argmin())} tokens; "
             'a mixer with gates="position" ends at the training length'
         )
-    return bytes(sampled[:, 0].tolist()).decode(errors="replace")
+    return decode(sampled[:, 0].tolist(), model.spec.words)
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -1,22 +1,25 @@
-"""The training state, and the compiled functions that create, advance and score it."""
+"""The training state, and the compiled functions that create and advance it."""
 
 import functools
-import math
-from collections.abc import Iterable
+import time
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from flax import nnx
+from jax import lax
 from jaxtyping import Array
 
 from structured_mixers import layers
-from structured_mixers.layers.collect import outermost
+from structured_mixers.train import costs
 from structured_mixers.train.config import Config
+from structured_mixers.train.devices import Devices
 from structured_mixers.train.mixers import Mixers
 from structured_mixers.train.model import Backbone
-from structured_mixers.train.tasks.base import Example, Spec
+from structured_mixers.train.scoring import Scorer, totals
+from structured_mixers.train.tasks.base import Batch, Examples, Spec
 
 FINAL_LR_SHARE = 0.02
 
@@ -28,6 +31,7 @@ class TrainState(NamedTuple):
 
 
 def build_optimizer(config: Config) -> optax.GradientTransformation:
+    """For a peak rate of 1. The step scales the updates, so one compiled step serves every `lr`."""
     warmup = min(config.warmup_steps, config.steps // 2)
 
     def schedule(peak: float) -> optax.Schedule:
@@ -39,89 +43,105 @@ def build_optimizer(config: Config) -> optax.GradientTransformation:
         return jax.tree.map(lambda value: value.ndim > 1, params)
 
     rules: Any = {
-        "dense": optax.adamw(
-            schedule(config.lr), b2=0.99, weight_decay=config.weight_decay, mask=matrices
-        ),
-        "structured": optax.adam(schedule(config.lr * config.structured_lr_scale), b2=0.99),
+        "dense": optax.adamw(schedule(1), b2=0.99, weight_decay=config.weight_decay, mask=matrices),
+        "structured": optax.adam(schedule(config.structured_lr_scale), b2=0.99),
     }
     clip = optax.clip_by_global_norm(config.clip_norm)
     return optax.chain(clip, optax.partition(rules, layers.parameter_labels))
 
 
-def _totals(model: Backbone, batch: Example) -> dict[str, Array]:
-    """Weighted sums over a batch, so that batches of any weight can be added up."""
-    outputs, targets, weights = model(batch["inputs"]), batch["targets"], batch["weights"]
-    if model.spec.classes:
-        scores = {
-            "loss": optax.softmax_cross_entropy_with_integer_labels(outputs, targets),
-            "accuracy": outputs.argmax(-1) == targets,
-        }
-    else:
-        scores = {"loss": optax.squared_error(outputs[..., 0], targets)}
-    return {name: (score * weights).sum() for name, score in (scores | {"targets": 1}).items()}
-
-
 class Trainer:
-    """Pure functions of a `TrainState`, for one model and optimiser."""
+    """Pure functions of a `TrainState`. Runs that differ only in `seed` and `lr` can share one."""
 
     def __init__(self, config: Config, spec: Spec, mixers: Mixers = None) -> None:
-        self.spec, self.optimizer = spec, build_optimizer(config)
+        self.spec, self.accumulate = spec, config.accumulate
+        self.optimizer, self.devices = build_optimizer(config), Devices(config)
         self._build = lambda seed: Backbone(
             config.model, spec, mixers, nnx.Rngs(jax.random.key(seed))
         )
         self.graph = nnx.graphdef(nnx.eval_shape(lambda: self._build(0)))
-        self.initialise = jax.jit(self._initialise)
-        self.step = jax.jit(self._step, donate_argnums=0)
-        self._score = jax.jit(lambda state, batch: _totals(self.evaluation_model(state), batch))
+        shapes = jax.eval_shape(self._initialise, 0)
+        layout, replicated = jax.tree.map(self.devices.of_state, shapes), self.devices.replicated
+        self.shapes = jax.tree.map(lambda v, place: v.update(sharding=place), shapes, layout)
+        self.initialise = jax.jit(self._initialise, out_shardings=layout)
+        self.step = jax.jit(
+            self._step,
+            in_shardings=(layout, self.devices.by_rows, replicated),
+            out_shardings=(layout, replicated),
+            donate_argnums=0,
+        )
+        self.scorer = Scorer(self.devices)
+        self._compiled: tuple[Any, float] | None = None
 
     def model(self, params: Any, variables: Any) -> Backbone:
         # Fresh variables, so that the model can update them inside any transformation.
         return nnx.merge(self.graph, *jax.tree.map(lambda value: value, (params, variables)))
 
     def evaluation_model(self, state: TrainState) -> Backbone:
-        model = self.model(state.params, state.variables)
+        model = self.model(
+            *jax.device_put((state.params, state.variables), self.devices.replicated)
+        )
         model.eval()
         return model
 
-    def shapes(self) -> TrainState:
-        return jax.eval_shape(self.initialise, 0)
+    def compile(self, batch: Batch) -> tuple[Any, float]:
+        """The executable step, and the seconds it took to trace and compile."""
+        if self._compiled is None:
+            start = time.perf_counter()
+            compiled = self.step.lower(self.shapes, batch, 0.0).compile()
+            self._compiled = compiled, time.perf_counter() - start
+        return self._compiled
+
+    def costs(self, split: Examples, batch_size: int) -> dict[str, Any]:
+        """Parameters, and the multiply-adds of the forward pass per example of a batch."""
+        batch = split.take(np.zeros(batch_size, int))
+
+        def forward(params: Any, variables: Any, batch: Batch) -> Array:
+            return self.model(params, variables)(batch["inputs"], batch.get("segment_ids"))
+
+        shapes = self.shapes.params, self.shapes.variables
+        return {
+            "parameters": costs.parameters(self.model(*shapes)),
+            "multiply_adds": costs.multiply_adds(forward, *shapes, batch) // batch_size,
+        }
 
     def _initialise(self, seed: int) -> TrainState:
         params, variables = nnx.state(self._build(seed), nnx.Param, ...)
         return TrainState(params, variables, self.optimizer.init(params))
 
-    def _step(self, state: TrainState, batch: Example) -> tuple[TrainState, dict[str, Array]]:
-        @functools.partial(jax.grad, has_aux=True)
-        def gradient(params: Any) -> tuple[Array, tuple]:
-            model = self.model(params, state.variables)
-            totals = _totals(model, batch)
-            loss = totals["loss"] / totals["targets"]
-            penalty = layers.total_penalty(model, self.spec.length)
-            return loss + penalty, (loss, penalty, nnx.state(model, nnx.Not(nnx.Param)))
+    def _step(self, state: TrainState, batch: Batch, lr: float) -> tuple[TrainState, dict]:
+        targets = batch["weights"].sum()
+        # Left to itself, XLA might shard the activations to suit sharded parameters.
+        whole = lax.with_sharding_constraint(state.params, self.devices.replicated)
 
-        gradients, (loss, penalty, variables) = gradient(state.params)
+        @functools.partial(jax.grad, has_aux=True)
+        def gradient(params: Any, variables: Any, part: Batch) -> tuple[Array, tuple]:
+            model = self.model(params, variables)
+            sums, growth = totals(model, part)
+            shares = {
+                "loss": sums["loss"] / targets,
+                "penalty": layers.total_penalty(model, self.spec.length) / self.accumulate,
+                "activation_growth": growth / self.accumulate,
+            }
+            return shares["loss"] + shares["penalty"], (
+                shares,
+                nnx.state(model, nnx.Not(nnx.Param)),
+            )
+
+        def add_part(carry: tuple, part: Batch) -> tuple[tuple, dict]:
+            gradients, (shares, variables) = gradient(whole, carry[1], part)
+            return (optax.tree.add(carry[0], gradients), variables), shares
+
+        # Every part takes rows from every device.
+        parts = jax.tree.map(
+            lambda v: v.reshape(-1, self.accumulate, *v.shape[1:]).swapaxes(0, 1), batch
+        )
+        first = optax.tree.zeros_like(whole), state.variables
+        (gradients, variables), shares = lax.scan(add_part, first, parts)
         updates, optimizer = self.optimizer.update(gradients, state.optimizer, state.params)
-        params = optax.apply_updates(state.params, updates)
-        metrics = {
-            "loss": loss,
-            "penalty": penalty,
+        params = optax.apply_updates(state.params, optax.tree.scale(lr, updates))
+        metrics = jax.tree.map(jnp.sum, shares) | {
             "gradient_norm": optax.tree.norm(gradients),
             "parameter_norm": optax.tree.norm(params),
         }
         return TrainState(params, variables, optimizer), metrics
-
-    def evaluate(self, state: TrainState, batches: Iterable[Example]) -> dict[str, float]:
-        """Means per target, summed in float64."""
-        totals = jax.device_get([self._score(state, batch) for batch in batches])
-        sums = {name: math.fsum(total[name] for total in totals) for name in totals[0]}
-        targets = sums.pop("targets")
-        means = {name: value / targets for name, value in sums.items()}
-        if self.spec.next_token:
-            means["bits_per_byte"] = means["loss"] / math.log(2)
-        return means | {"targets": int(targets)}
-
-    def diagnostics(self, state: TrainState) -> dict[str, dict[str, Any]]:
-        """Each mixer's own diagnostics, by its path in the model."""
-        found = outermost(self.evaluation_model(state), "diagnostics").items()
-        reports = {path: mixer.diagnostics(self.spec.length) for path, mixer in found}
-        return jax.tree.map(lambda value: jnp.asarray(value).tolist(), reports)

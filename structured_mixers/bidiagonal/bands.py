@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 from structured_mixers.bidiagonal import factors
 from structured_mixers.bidiagonal.factors import Gates, Line
 
-PAIRWISE_FACTORS = 12
+PAIRWISE_FACTORS = 8
 
 # While a band is built its lags lead, so that every update runs over contiguous memory.
 Band = Float[Array, "lags *batch length heads"]

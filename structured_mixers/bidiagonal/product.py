@@ -18,7 +18,6 @@ from structured_mixers.conv.problem import Precision
 METHODS = ("auto", "blocked", "associative_scan", "sweep")
 SWEEP_FACTORS = 1
 BAND_CHANNELS = 8
-GROUP_FACTORS = 8
 
 
 def apply(
@@ -169,8 +168,13 @@ def _apply(
     if method == "sweep":
         h = _sweep(start, lower, upper, line)
     else:
-        options = {"line": line, "associative": method == "associative_scan"}
-        multiply = functools.partial(_by_band, ids=ids, precision=precision, **options)
+        multiply = functools.partial(
+            _by_band,
+            line=line,
+            ids=ids,
+            associative=method == "associative_scan",
+            precision=precision,
+        )
         h = _by_groups(multiply, start, lower, upper, bands.varies(lower, upper, line))
     return segments.clear_padding(blend(start, h, gate).reshape(x.shape), ids).astype(x.dtype)
 
@@ -181,7 +185,7 @@ def _by_groups(multiply: Callable, h: Array, lower: Gates, upper: Gates, varies:
         return multiply(h, lower, upper)
 
     def grouped(gates: Gates) -> Array:
-        groups = -(-gates.shape[-1] // GROUP_FACTORS)
+        groups = -(-gates.shape[-1] // bands.PAIRWISE_FACTORS)
         size = -(-gates.shape[-1] // groups)
         # A factor whose gate is 0 is the identity.
         margins = [(0, 0)] * (gates.ndim - 1) + [(0, groups * size - gates.shape[-1])]

@@ -63,7 +63,7 @@ def implicit_step(
     x, chunk = _read("x", x, shape[-1], state, segment_ids, method)
     decay = factors.per_head("gates", gates, x, shape[-1], chunk.ids)
     decay = jnp.where(chunk.positions[..., None] == 0, 0, decay)
-    return _run(x, decay, 1 - decay, None, state, chunk, segment_ids is None, method, precision)
+    return recur(x, decay, 1 - decay, None, state, chunk, segment_ids is None, method, precision)
 
 
 def state_space(
@@ -124,7 +124,7 @@ def state_space_step(
     ones = jnp.ones((*u.shape[:-1], heads), matrix.dtype)
     decay, gain = (ones, ones) if gain is None else (1 - gain, gain)
     decay = jnp.where(chunk.positions[..., None] == 0, 0, decay)
-    return _run(u, decay, gain, matrix, state, chunk, segment_ids is None, method, precision)
+    return recur(u, decay, gain, matrix, state, chunk, segment_ids is None, method, precision)
 
 
 def _read(
@@ -142,7 +142,7 @@ def _read(
 
 
 @functools.partial(jax.jit, static_argnums=(6, 7, 8))
-def _run(
+def recur(
     x: Array,
     decay: Array,
     gain: Array,
@@ -153,6 +153,7 @@ def _run(
     method: str,
     precision: Precision,
 ) -> tuple[Array, streaming.State]:
+    """h_t = decay_t M h_(t-1) + gain_t x_t for checked arguments, with one decay for each head."""
     ids = None if unpadded else chunk.ids
     signal = product.split_heads(segments.clear_padding(x, ids), decay[..., None])
     drive, decay, gain = (

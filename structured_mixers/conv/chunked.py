@@ -14,8 +14,8 @@ from jaxtyping import Array
 
 from structured_mixers.conv.problem import (
     Ids,
-    Precision,
     Signal,
+    Target,
     Weights,
     join_time,
     matmul,
@@ -32,13 +32,13 @@ LARGEST_MATMUL_DFT = 128
 class _MatmulDFT:
     """The transform of size 2 * chunk at odd half-frequencies, where exactly `chunk` are needed."""
 
-    def __init__(self, chunk: int, precision: Precision) -> None:
+    def __init__(self, chunk: int, target: Target) -> None:
         angle = np.pi * np.outer(np.arange(chunk) + 0.5, np.arange(-chunk, chunk)) / chunk
         self.real, self.imag = np.cos(angle), -np.sin(angle)
-        self.chunk, self.precision = chunk, precision
+        self.chunk, self.target = chunk, target
 
     def _times(self, matrix: np.ndarray, x: Array) -> Array:
-        return matmul(jnp.asarray(matrix, x.dtype), x, self.precision)
+        return matmul(jnp.asarray(matrix, x.dtype), x, self.target)
 
     def signal(self, x: Array) -> Array:
         real, imag = self.real[:, self.chunk :], self.imag[:, self.chunk :]
@@ -79,7 +79,7 @@ def apply(
     ids: Ids | None,
     ahead: int,
     chunk: int,
-    precision: Precision,
+    target: Target,
     solve: Solver,
 ) -> Signal:
     """`solve(x, weights, ids, ahead)` takes the two smaller problems."""
@@ -87,11 +87,11 @@ def apply(
         # A chunk is joined to earlier and to later chunks through different sequences.
         future = jnp.pad(weights[:, :ahead][:, ::-1], ((0, 0), (1, 0)))
         flipped = Ids(ids.target[::-1], ids.source[::-1])
-        from_future = apply(x[::-1], future, flipped, 0, chunk, precision, solve)[::-1]
-        return from_future + apply(x, weights[:, ahead:], ids, 0, chunk, precision, solve)
+        from_future = apply(x[::-1], future, flipped, 0, chunk, target, solve)[::-1]
+        return from_future + apply(x, weights[:, ahead:], ids, 0, chunk, target, solve)
 
     length = x.shape[0]
-    dft = _MatmulDFT(chunk, precision) if chunk <= LARGEST_MATMUL_DFT else _FastDFT(chunk)
+    dft = _MatmulDFT(chunk, target) if chunk <= LARGEST_MATMUL_DFT else _FastDFT(chunk)
     chunks = split_time(x, chunk).swapaxes(0, 1)
     count = chunks.shape[1]
 
@@ -113,10 +113,10 @@ def apply(
         y = across(chunks, None) + solve(chunks, weights[:, :chunk], None, 0)
     else:
         # A sequence that crosses a chunk edge is the last of one chunk and the first of the next.
-        target, source = split_time(ids.target, chunk).T, split_time(ids.source, chunk).T
+        own, source = split_time(ids.target, chunk).T, split_time(ids.source, chunk).T
         leaving = jnp.where(over_columns(source == source[-1:], chunks), chunks, 0)
-        arriving = across(leaving, Ids(target[0], source[-1]))
-        within = jax.vmap(lambda z, own: solve(z, weights[:, :chunk], own, 0), 1, 1)
-        y = jnp.where(over_columns(target == target[:1], chunks), arriving, 0)
-        y += within(chunks, Ids(target, source))
+        arriving = across(leaving, Ids(own[0], source[-1]))
+        within = jax.vmap(lambda z, inner: solve(z, weights[:, :chunk], inner, 0), 1, 1)
+        y = jnp.where(over_columns(own == own[:1], chunks), arriving, 0)
+        y += within(chunks, Ids(own, source))
     return join_time(y.swapaxes(0, 1), length)

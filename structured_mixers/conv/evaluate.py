@@ -12,7 +12,7 @@ from jaxtyping import Array
 
 from structured_mixers import segments
 from structured_mixers.conv import direct, methods
-from structured_mixers.conv.problem import Ids, Precision
+from structured_mixers.conv.problem import Ids, Precision, Target
 
 OUTPUT, INPUT, WEIGHTS = range(3)
 
@@ -128,8 +128,10 @@ def _mix(x: Array, weights: Array, runs: Array | None, plan: Plan) -> Array:
     def one_head(x: Array, weights: Array, runs: Array | None) -> Array:
         ids = None if runs is None else Ids(runs, runs)
         columns = x.reshape(x.shape[0], math.prod(x.shape[1:-1]), x.shape[-1])
-        options = plan.method, plan.precision, plan.one_cpu
-        return methods.solve(columns, weights, ids, plan.ahead, *options).reshape(x.shape)
+        target = Target(plan.precision, plan.one_cpu)
+        return methods.solve(columns, weights, ids, plan.ahead, plan.method, target).reshape(
+            x.shape
+        )
 
     mapped = one_head
     for axis in reversed(own):

@@ -4,18 +4,20 @@ import dataclasses
 import math
 
 from structured_mixers.conv import blocked, chunked, direct, fft
-from structured_mixers.conv.problem import Ids, Precision, Signal, Weights
+from structured_mixers.conv.problem import Ids, Signal, Target, Weights
 
 METHODS = ("auto", "direct", "blocked", "chunked", "fft")
 
-DIRECT_TAPS = 68
-NARROW_DIRECT_TAPS = 40
+DIRECT_TAPS = direct.ONE_PASS_TAPS
+WIDE_HEAD_DIRECT_TAPS = 4 * direct.TAPS_PER_PASS
+WIDE_HEAD_CHANNELS = 32
 BLOCKED_TAPS = 384
-FFT_TAPS = 128
+FFT_TAPS = 192
 NARROW_FFT_TAPS = 40
 FOLDED_TAPS_PER_ROW = 2
 NARROW_COLUMNS = 16
 NARROW_CHUNKS = 16
+MATMUL_DFT_TAPS = 2**14
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,8 +43,8 @@ class Shape:
 
 def choose(shape: Shape, channels: int) -> str:
     """The method that "auto" stands for; docs/convolution.md states the rule."""
-    fills_vectors = shape.one_cpu and channels >= direct.VECTOR_CHANNELS
-    if shape.taps <= (DIRECT_TAPS if fills_vectors else NARROW_DIRECT_TAPS):
+    wide_heads = shape.one_cpu and channels >= WIDE_HEAD_CHANNELS
+    if shape.taps <= (WIDE_HEAD_DIRECT_TAPS if wide_heads else DIRECT_TAPS):
         return "direct"
     return "fft" if shape.suits_fft and not shape.causal else _by_matmuls(shape)
 
@@ -68,7 +70,7 @@ def block_size(shape: Shape) -> int:
 
 
 def chunk_size(shape: Shape) -> int:
-    if shape.narrow and shape.one_cpu:
+    if shape.one_cpu and (shape.narrow or shape.taps > MATMUL_DFT_TAPS):
         return max(_power_of_two(shape.taps / NARROW_CHUNKS), 16)
     return min(max(_power_of_two(math.sqrt(shape.taps)), 16), 128)
 
@@ -79,24 +81,25 @@ def solve(
     ids: Ids | None,
     ahead: int,
     method: str,
-    precision: Precision,
-    one_cpu: bool,
+    target: Target,
 ) -> Signal:
     (length, *columns), (rows, taps) = x.shape, weights.shape
-    shape = Shape(length, taps, math.prod(columns), not ahead, ids is not None, rows > 1, one_cpu)
+    shape = Shape(
+        length, taps, math.prod(columns), not ahead, ids is not None, rows > 1, target.one_cpu
+    )
     if method == "auto":
         # A smaller problem of the chunked method, which is already laid out for matrices.
-        method = "direct" if shape.narrow and taps <= NARROW_DIRECT_TAPS else _by_matmuls(shape)
+        method = "direct" if shape.narrow and taps <= DIRECT_TAPS else _by_matmuls(shape)
     if method == "direct":
         y = direct.apply(x.reshape(length, 1, -1), weights[:, None], ids, ahead)
         return y.reshape(x.shape)
     if method == "blocked":
-        return blocked.apply(x, weights, ids, ahead, block_size(shape), precision)
+        return blocked.apply(x, weights, ids, ahead, block_size(shape), target)
     if method == "fft" and ids is None:
         return fft.apply(x, weights, ahead)
 
     # One transform cannot keep packed sequences apart, so there "fft" also works by chunks.
     def smaller(x: Signal, weights: Weights, ids: Ids | None, ahead: int) -> Signal:
-        return solve(x, weights, ids, ahead, "auto", precision, one_cpu)
+        return solve(x, weights, ids, ahead, "auto", target)
 
-    return chunked.apply(x, weights, ids, ahead, chunk_size(shape), precision, smaller)
+    return chunked.apply(x, weights, ids, ahead, chunk_size(shape), target, smaller)

@@ -20,6 +20,13 @@ Weights = Float[Array, "#length taps"]
 Precision = lax.PrecisionLike
 
 
+class Target(NamedTuple):
+    """How to multiply, and whether the program is for a single CPU device."""
+
+    precision: Precision
+    one_cpu: bool
+
+
 class Ids(NamedTuple):
     """The sequence of each output and of each input. They differ where a position is a chunk."""
 
@@ -49,26 +56,27 @@ def over_columns(array: Array, like: Array) -> Array:
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
 def matmul(
-    matrix: Float[Array, "rows inner"], x: Float[Array, "inner *columns"], precision: Precision
+    matrix: Float[Array, "rows inner"], x: Float[Array, "inner *columns"], target: Target
 ) -> Float[Array, "rows *columns"]:
     """`matrix @ x`, with a transpose that leaves the large operand where it lies in memory.
 
     JAX's own rule swaps the operands, and on CPU that copy costs more than the product.
     Only the engine's lowering differentiates this, once, so `custom_vjp` limits no caller.
     """
-    return jnp.tensordot(matrix, x, 1, precision=precision)
+    return jnp.tensordot(matrix, x, 1, precision=target.precision)
 
 
-def _matmul_forward(matrix: Array, x: Array, precision: Precision) -> tuple[Array, tuple]:
-    return matmul(matrix, x, precision), (matrix, x)
+def _matmul_forward(matrix: Array, x: Array, target: Target) -> tuple[Array, tuple]:
+    return matmul(matrix, x, target), (matrix, x)
 
 
-def _matmul_backward(precision: Precision, saved: tuple, dy: Array) -> tuple[Array, Array]:
+def _matmul_backward(target: Target, saved: tuple, dy: Array) -> tuple[Array, Array]:
     matrix, x = saved
-    # Flat operands need no transposing copy. The batch axis leads, so that it can stay sharded.
-    left, right = (jnp.moveaxis(v, -2, 1).reshape(v.shape[0], -1) for v in (dy, x))
-    d_matrix = jnp.tensordot(left, right, (1, 1), precision=precision)
-    return d_matrix, matmul(matrix.T, dy, precision)
+    # Flat operands need no transposing copy, but flattening a sharded axis would gather it.
+    left, right = (v.reshape(len(v), -1) if target.one_cpu else v for v in (dy, x))
+    columns = list(range(1, left.ndim))
+    d_matrix = jnp.tensordot(left, right, (columns, columns), precision=target.precision)
+    return d_matrix, matmul(matrix.T, dy, target)
 
 
 matmul.defvjp(_matmul_forward, _matmul_backward)

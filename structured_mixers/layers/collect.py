@@ -25,12 +25,15 @@ def parameter_labels(params: PyTree) -> PyTree:
     """Label each leaf of NNX or Linen parameters "structured" or "dense", for `optax.partition`.
 
     Structured parameters want a larger learning rate and no weight decay, which would pull each
-    kernel towards an arbitrary shape.
+    kernel towards an arbitrary shape. To get the same, start a name with "structured_".
     """
 
     def label(path: tuple, _: Any) -> str:
         names = [str(entry.key) for entry in path if isinstance(entry, jax.tree_util.DictKey)]
-        return "structured" if names and names[-1] in STRUCTURED_NAMES else "dense"
+        name = names[-1] if names else ""
+        return (
+            "structured" if name in STRUCTURED_NAMES or name.startswith("structured_") else "dense"
+        )
 
     return jax.tree_util.tree_map_with_path(label, params)
 

@@ -136,6 +136,11 @@ class ToeplitzMixer(Layer):
     def diagnostics(self, length: int) -> dict[str, Array]:
         return toeplitz.diagnostics(*self.symbol(), length)
 
+    def grow(self, max_lag: int) -> None:
+        """Raise `max_lag` in place, if there is one. Make new states afterwards."""
+        checks.count("max_lag", max_lag, self.max_lag or 0)
+        self.max_lag = None if self.max_lag is None else max_lag
+
     def init_state(self, batch: int | tuple[int, ...]) -> cache.CachedState:
         kernel = self._build()(*self._parameters())
         channels = self.features // 2 if self.complex_modes else self.features

@@ -32,6 +32,11 @@ def test_a_config_as_editors_save_it(tmp_path, encoding, line_end):
         ("copy model.heads=5", "divisor of features=32"),
         ("copy data.length=99999999", "data.length: expected a value from 1 to"),
         ("copy data.length=20", "at least 21"),
+        ("copy data.length=1000000 batch_size=1000", "batch_size times data.length"),
+        ("copy accumulate=33", "at most batch_size"),
+        ("copy model.mixer=dense data.length=9000 data.eval_examples=1", "at most 8192"),
+        ("smnist data.length=100", "784 pixels"),
+        ("text", "needs a file"),
         ("wikitext2_bytes data.dir=.", "wiki.train.tokens is missing"),
     ],
 )

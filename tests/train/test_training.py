@@ -6,11 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import nnx
+from support import TINY
 
 from structured_mixers import layers, train
 from structured_mixers.train.cli import main
-
-TINY = ["model.features=8", "model.layers=1", "model.heads=2", "model.mlp=0", "batch_size=4"]
 
 
 class Shift(nnx.Module):
@@ -73,3 +72,40 @@ def test_a_users_penalty_is_added_to_the_loss():
         return jax.device_get(train.load(result["workdir"]).blocks[0].mixer.scale[...])
 
     assert scale_after_training(100).max() < 0.92 < scale_after_training(0).max()
+
+
+def test_evaluate_at_another_length_and_with_a_larger_max_lag(wikitext, capsys):
+    settings = [*TINY, "model.layers=2", "model.mixer=gkp,toeplitz", f"data.dir={wikitext}"]
+    result = train.run(
+        "wikitext2", workdir="run", overrides=[*settings, "data.length=4", "steps=9"]
+    )
+    assert train.evaluate("run", overrides=["batch_size=7"])["test"] == pytest.approx(
+        result["test"]
+    )
+    longer, grown = (
+        train.evaluate("run", overrides=["data.length=16", *more])["valid"]
+        for more in ([], ["max_lag=15"])
+    )
+    assert longer["targets"] == grown["targets"] == result["valid"]["targets"]
+    assert len({result["valid"]["loss"], longer["loss"], grown["loss"]}) == 3
+    assert grown["loss"] == pytest.approx(longer["loss"], rel=0.1)
+
+    for override, message in (("max_lag=2", "at least 3"), ("data.lenght=8", "'data.length'")):
+        assert main(["evaluate", "run", override]) == 1
+        assert message in capsys.readouterr().err
+    words = train.generate(train.load("run"), "the lag", tokens=5, temperature=0.5)
+    assert len(words.replace("\n", " <eos>").split()) == 5
+
+
+def test_bf16_follows_float32_and_padding_counts_for_nothing():
+    settings = [*TINY, "model.mixer=banded", "model.causal=false", "data.length=32", "steps=5"]
+    results = [
+        train.run("listops", overrides=[*settings, "data.eval_examples=8", f"model.dtype={dtype}"])
+        for dtype in ("float32", "bfloat16")
+    ]
+    assert results[1]["valid"]["loss"] != results[0]["valid"]["loss"]
+    assert results[1]["valid"]["loss"] == pytest.approx(results[0]["valid"]["loss"], rel=0.02)
+    assert results[0]["parameters"] == {"mixer": 3 * 72 + 2 * 17, "total": 250 + 120 + 16 + 90}
+
+    model, tokens = train.load(results[0]["workdir"]), np.arange(12)[None]
+    np.testing.assert_allclose(model(tokens, tokens < 5), model(tokens[:, :5]), atol=1e-5)

@@ -1,14 +1,15 @@
 """What the trainer needs to know about a task."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
+import grain
 import numpy as np
 
-# "inputs", "targets" and "weights". A target of weight 0 counts for nothing.
-Example = dict[str, np.ndarray]
+# "inputs", "targets", "weights", and "segment_ids" if the task pads its inputs.
+# A target of weight 0 counts for nothing.
+Batch = dict[str, np.ndarray]
 SPLITS = ("train", "valid", "test")
-START_BYTE = ord("\n")  # What the first byte of a text is predicted from.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,27 +20,54 @@ class Spec:
     vocabulary: int  # 0 when the inputs are real vectors of `input_features`.
     input_features: int
     classes: int  # 0 for regression on one number.
-    readout: str  # "tokens" predicts at every position, "last" only at the last.
+    readout: str  # Predict at all "tokens", at the "last", or from their "mean".
     next_token: bool = False
+    padded: bool = False
+    words: tuple[str, ...] = dataclasses.field(default=(), repr=False)  # Of a word-level model.
 
 
 @dataclasses.dataclass(frozen=True)
 class Examples:
-    """A random-access source, as Grain takes it."""
+    """A finite split, and the batch at any array of indices."""
 
     count: int
-    make: Callable[[int], Example]
+    take: Callable[[np.ndarray], Batch]
 
-    def __len__(self) -> int:
-        return self.count
+    @staticmethod
+    def of(arrays: Batch) -> "Examples":
+        return Examples(len(arrays["inputs"]), lambda at: {k: v[at] for k, v in arrays.items()})
 
-    def __getitem__(self, index: int) -> Example:
-        return self.make(index)
+    def batches(self, size: int, seed: int, rows: np.ndarray) -> grain.MapDataset:
+        """These `rows` of every batch, without end. Each depends on its number and the seed."""
+        indices = grain.MapDataset.range(self.count).shuffle(seed).repeat().batch(size)
+        return indices.map(lambda at: self.take(at[rows]))
+
+
+@dataclasses.dataclass(frozen=True)
+class Generated:
+    """An endless training split: `draw(rng, count)` makes fresh examples."""
+
+    draw: Callable[[np.random.Generator, int], Batch]
+
+    def batches(self, size: int, seed: int, rows: np.ndarray) -> grain.MapDataset:
+        def batch(number: int) -> Batch:
+            drawn = self.draw(np.random.default_rng([SPLITS.index("train"), seed, number]), size)
+            return {name: values[rows] for name, values in drawn.items()}
+
+        return grain.MapDataset.range(2**31).map(batch)
 
 
 @dataclasses.dataclass(frozen=True)
 class Task:
     spec: Spec
-    splits: Mapping[str, Examples]
-    trivial_loss: float  # Of the best predictor that remembers nothing.
+    train: Examples | Generated
+    valid: Examples
+    test: Examples
+    trivial_loss: float  # Of the best predictor that mixes nothing, on the validation split.
     fingerprint: str = ""  # Of the data files, so that a run never resumes on other data.
+
+
+def prior_loss(seen: np.ndarray, scored: np.ndarray, classes: int) -> float:
+    """The cross-entropy on `scored` of the smoothed frequencies in `seen`."""
+    counts = np.bincount(seen, minlength=classes) + 1
+    return float(-np.log(counts / counts.sum())[scored].mean())

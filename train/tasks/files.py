@@ -1,7 +1,11 @@
 """Finding a data set's raw files: in the user's folder, or downloaded once and checksummed."""
 
+import contextlib
+import gzip
 import hashlib
-from collections.abc import Mapping
+import tarfile
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,6 +33,7 @@ def locate(remotes: Mapping[str, Remote], data: DataConfig) -> list[Path]:
 
 
 def _download(name: str, remote: Remote, folder: Path) -> Path:
+    pooch.get_logger().setLevel("WARNING")
     try:
         return Path(pooch.retrieve(remote.url, f"sha256:{remote.sha256}", name, folder))
     except (OSError, ValueError) as error:
@@ -49,6 +54,25 @@ def read_text(path: Path) -> bytes:
     return text.encode()
 
 
-def fingerprint(contents: list[bytes]) -> str:
+@contextlib.contextmanager
+def parsing(path: Path) -> Iterator[None]:
+    """Name the file in whatever goes wrong while it is unpacked."""
+    try:
+        yield
+    except (EOFError, OSError, ValueError, tarfile.TarError, zlib.error) as error:
+        reason = " ".join(str(error).split())
+        raise RunError(f"{path} is empty, cut off or not the expected file: {reason}") from error
+
+
+def members(path: Path) -> Iterator[tuple[str, bytes]]:
+    """The name and content of each file in a gzipped archive. Nothing is written to disk."""
+    with gzip.open(path) as stream, tarfile.open(fileobj=stream, mode="r|") as archive:
+        for member in archive:
+            if content := archive.extractfile(member) if member.isfile() else None:
+                yield member.name, content.read()
+        stream.read()  # The checksum stands at the very end.
+
+
+def fingerprint(contents: Iterable[bytes | memoryview]) -> str:
     digests = b"".join(hashlib.sha256(content).digest() for content in contents)
     return hashlib.sha256(digests).hexdigest()[:16]

@@ -1,4 +1,4 @@
-"""Mixers to compare the structured ones with."""
+"""Dense attention with rotary positions, and local attention with ALiBi."""
 
 import jax
 import jax.numpy as jnp
@@ -78,3 +78,44 @@ class Attention(Layer):
             return turned.reshape(v.shape).astype(v.dtype)
 
         return rotate(query), rotate(key), value
+
+
+class ALiBi(Layer):
+    """Causal attention over lags 0 ... max_lag, with a fixed linear bias (Press et al., 2022)."""
+
+    def __init__(
+        self,
+        features: int,
+        *,
+        heads: int,
+        max_lag: int,
+        rngs: nnx.Rngs,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        super().__init__(features, heads, dtype, jnp.float32, HIGHEST)
+        checks.count("max_lag", max_lag, 0)
+        self.max_lag = max_lag
+        self.inputs = self._linear(features, 3 * features, rngs)
+        self.output = self._linear(features, features, rngs)
+
+    def __call__(self, x: ArrayLike, segment_ids: ArrayLike | None = None) -> Activations:
+        y = attention.local_attention(*self._operands(x, segment_ids), segment_ids=segment_ids)
+        return project(self.output, y, segment_ids)
+
+    def grow(self, max_lag: int) -> None:
+        checks.count("max_lag", max_lag, self.max_lag)
+        self.max_lag = max_lag
+
+    def init_state(self, batch: int) -> streaming.State:
+        return attention.init_state(batch, self.features, self.max_lag + 1, self._state_dtype())
+
+    def step(
+        self, x: ArrayLike, state: streaming.State, segment_ids: ArrayLike | None = None
+    ) -> tuple[Activations, streaming.State]:
+        y, state = attention.step(*self._operands(x, segment_ids), state, segment_ids=segment_ids)
+        return project(self.output, y, segment_ids), state
+
+    def _operands(self, x: ArrayLike, ids: ArrayLike | None) -> tuple[Array, Array, Array, Array]:
+        query, key, value = jnp.split(project(self.inputs, self._input(x), ids), 3, axis=-1)
+        slopes = 2.0 ** (-8 * jnp.arange(1, self.heads + 1) / self.heads)
+        return query, key, value, -jnp.outer(slopes, jnp.arange(self.max_lag + 1))

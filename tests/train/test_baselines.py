@@ -1,0 +1,91 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import nnx
+from jax import lax
+from reference import assert_close, normal
+
+from structured_mixers import bidiagonal, causal_conv
+from structured_mixers.train import baselines, costs, metrics
+from structured_mixers.train.config import ModelConfig
+from structured_mixers.train.mixers import BUILT_IN, build_mixer
+
+BASELINES = [name for name in BUILT_IN if not name.startswith(("gkp", "toeplitz", "bidiagonal"))]
+
+
+def build(name, causal=True):
+    return build_mixer(name, ModelConfig(features=8, heads=2, causal=causal), None, 12, nnx.Rngs(0))
+
+
+@pytest.mark.parametrize("name", BASELINES)
+def test_causal_padded_and_streamed(rng, name):
+    x = normal(rng, 2, 12, 8)
+
+    @nnx.jit
+    def run(mixer, x):
+        padded = mixer(x.at[:, 7:].set(jnp.nan), segment_ids=np.arange(12) < 7)
+        if name == "dense":
+            return mixer(x), padded, mixer(x)
+        start, state = mixer.step(x[:, :11], mixer.init_state(2))
+        return mixer(x), padded, jnp.concatenate([start, mixer.step(x[:, 11:], state)[0]], 1)
+
+    y, padded, streamed = run(build(name), jnp.asarray(x))
+    assert_close(padded, np.where(np.arange(12)[:, None] < 7, y, 0))
+    assert_close(streamed, y)
+
+
+@pytest.mark.parametrize("name", ["attention", "depthwise", "free_toeplitz", "banded", "dense"])
+def test_two_way_baselines_read_ahead(rng, name):
+    mixer, x = build(name, causal=False), normal(rng, 1, 12, 8)
+    assert jax.jit(jax.grad(lambda x: mixer(x)[0, 3].sum()))(x)[0, 5].any()
+
+
+def test_alibi_is_softmax_attention_with_linear_penalties(rng):
+    layer, x = baselines.ALiBi(4, heads=1, max_lag=2, rngs=nnx.Rngs(0)), normal(rng, 6, 4)
+    query, key, value = np.split(np.asarray(layer.inputs(x), float), 3, axis=-1)
+    lags = np.subtract.outer(np.arange(6), np.arange(6))
+    weights = np.exp(query @ key.T / 2 - lags / 256) * ((lags >= 0) & (lags <= 2))
+    assert_close(layer(x), layer.output(weights / weights.sum(1, keepdims=True) @ value))
+
+
+def test_the_diagonal_ssm_is_its_recurrence(rng):
+    layer, x = baselines.DiagonalSSM(4, heads=2, state_size=4, rngs=nnx.Rngs(0)), normal(rng, 9, 4)
+    rates, angles = np.exp([layer.structured_log_rates[...], layer.structured_log_angles[...]])
+    poles, h, states = np.exp(-rates + 1j * angles), 0, []
+    for u in np.asarray(layer.inputs(x), float):
+        h = poles * h + np.sqrt(1 - np.abs(poles) ** 2) * (u[:4] + 1j * u[4:])
+        states.append(np.r_[h.real, h.imag])
+    assert_close(layer(x), layer.output(np.array(states)), 1e-4)
+
+
+def test_free_transitions_start_as_the_bidiagonal_one():
+    expected = bidiagonal.to_dense(np.full((1, 2), 0.25), np.full((1, 1), 0.25), 8)[0, 3:-3]
+    for dense, entries in ((False, 28), (True, 64)):
+        options = {"state_size": 8, "num_lower": 2, "num_upper": 1, "dense": dense}
+        layer = baselines.FreeSSM(4, heads=1, rngs=nnx.Rngs(0), **options)
+        assert layer.transition.shape == (1, entries)
+        assert_close(layer.kernel(1)[0, 3:-3], expected)
+
+
+@pytest.mark.parametrize("name", ["softmax_lags", "free_toeplitz"])
+def test_growing_keeps_the_kernel(name):
+    block = build(name)
+    before = block.kernel(30)
+    block.mixer.grow(20)
+    assert block.mixer.weights().shape == (2, 21)
+    assert_close(block.kernel(30), before)
+
+
+def test_multiply_adds_count_every_turn_of_a_loop():
+    def repeated(h, matrix):
+        return lax.scan(lambda h, _: (jax.jit(jnp.matmul)(h, matrix), None), h, length=7)[0]
+
+    assert costs.multiply_adds(repeated, np.ones((2, 5)), np.ones((5, 5))) == 7 * 2 * 5 * 5
+    assert costs.multiply_adds(causal_conv, np.ones((100, 6)), np.ones((2, 3))) == 100 * 6 * 3
+
+
+def test_a_spike_is_a_jump_above_the_recent_median():
+    norms = [9.0, *[1.0] * 30, 6.0, 4.0, 1.0, 50.0]
+    row = {"seconds": 1, "input_seconds": 0, "loss": 1, "activation_growth": 1}
+    assert metrics.summarise([row | {"gradient_norm": n} for n in norms])["gradient_spikes"] == 2

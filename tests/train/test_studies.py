@@ -1,0 +1,138 @@
+import json
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import nnx
+
+from structured_mixers import train
+from structured_mixers.train import verify
+from structured_mixers.train.cli import main
+from structured_mixers.train.config import presets
+from structured_mixers.train.studies import matching, statistics
+from structured_mixers.train.studies.study import load_study
+from structured_mixers.train.tasks import load_task
+
+CLAIM = {"claim": "<b>|mine", "task": "reconstruct", "arm": "band", "against": "none", "worst": 9}
+STUDY = {
+    "tasks": {"reconstruct": {"steps": 30, "batch_size": 4, "data": {"length": 32}}},
+    "arms": {
+        "band": {"model.mixer": "banded"},
+        "none": {"model.mixer": "scale"},
+        "broken": {"model.mixer": "scale", "model.options.scale.start": 1e38},
+    },
+    "settings": {"model": {"features": 8, "layers": 1, "heads": 2, "mlp": 8}},
+    "seeds": 7,
+    "learning_rates": [1e-6, 3e-2],
+    "claims": [CLAIM, CLAIM | {"arm": "broken", "margin": 0.1}],
+    "descriptive": [CLAIM | {"metric": "gradient_spikes"}],
+}
+
+
+class Scale(nnx.Module):
+    def __init__(self, features, *, causal, length, rngs, start=1.0):
+        self.scale = nnx.Param(jnp.full(features, start))
+
+    def __call__(self, x):
+        return self.scale[...] ** 2 * x
+
+
+def test_a_study_in_two_parts_reaches_verdicts_and_resumes(tmp_path, monkeypatch):
+    def compare(study=STUDY, **options):
+        return train.compare(
+            study, {"scale": Scale}, overrides=["data.eval_examples=32"], **options
+        )
+
+    assert compare(part=(1, 100))["remaining"] == 3 * (2 + 7) - 1
+    lowered, lower = [], train.steps.Trainer._step
+    monkeypatch.setattr(train.steps.Trainer, "_step", lambda *a: lowered.append(1) or lower(*a))
+    results = compare()
+    assert len(lowered) == 3
+
+    assert [claim["verdict"] for claim in results["claims"]] == ["supported", "refuted"]
+    assert [claim["corrected_p"] for claim in results["claims"]] == [2 * 2 / 2**7] * 2
+    assert results["claims"][1]["scores"] == [9] * 7
+    assert "verdict" not in results["descriptive"][0]
+    assert [arm["lr"] for arm in results["arms"][:2]] == [3e-2] * 2
+    assert [arm["diverged"] for arm in results["arms"]] == [0, 0, 7]
+    counts = [arm["parameters"] for arm in results["arms"]]
+    assert max(counts) <= 1.05 * min(counts)
+
+    root = tmp_path / "runs/study"
+    tuned = json.loads((root / "reconstruct/band/tuning-0.03-1000/result.json").read_text())
+    assert "test" not in tuned
+    assert r"| \<b\>\|mine |" in (root / "report.md").read_text()
+    assert (root / "reconstruct/curves.png").read_bytes().startswith(b"\x89PNG")
+
+    assert compare() == results
+    assert len(lowered) == 3
+    with pytest.raises(train.RunError, match=r"claims.1.metric is 'test.loss' there"):
+        compare(STUDY | {"claims": [CLAIM | {"metric": "valid.loss"}, STUDY["claims"][1]]})
+
+
+def test_matching_in_multiply_adds():
+    configs = {m: train.load_config("copy", [f"model.mixer={m}"]) for m in ("attention", "banded")}
+    arms = matching.match(configs, "multiply_adds", load_task(configs["banded"]), None)
+    assert arms["attention"].config.model.mlp == 0 < arms["banded"].config.model.mlp
+    counts = [arm.counts["multiply_adds"] for arm in arms.values()]
+    assert counts[0] == pytest.approx(counts[1], rel=0.02)
+
+
+def test_the_statistics_on_known_values():
+    effect = statistics.paired(np.arange(1.0, 9), None)
+    assert effect["p"] == 2 / 256
+    np.testing.assert_allclose(effect["interval"], [2.45218, 6.54782], 1e-5)
+    assert statistics.paired(np.zeros(8), None)["p"] == 1
+    np.testing.assert_allclose(statistics.holm([0.04, 0.01, 0.03]), [0.06, 0.03, 0.06])
+    assert statistics.most_claims(8) == 6
+
+
+@pytest.mark.parametrize(
+    ("shift", "margin", "expected"),
+    [
+        (2, None, "supported"),
+        (-2, None, "refuted"),
+        (0, None, "inconclusive"),
+        (0, 2, "supported"),
+        (0, 0.2, "inconclusive"),
+        (-4, 2, "refuted"),
+    ],
+)
+def test_verdicts(shift, margin, expected):
+    effect = statistics.paired(np.linspace(-1, 1, 8) + shift, margin)
+    assert statistics.verdict(effect, effect["p"], margin) == expected
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"claims": [CLAIM] * 7, "seeds": 8}, "keep 6"),
+        ({"claims": [CLAIM | {"arm": "bnad"}]}, "did you mean 'band'"),
+        ({"claims": [CLAIM | {"metric": "test.los"}]}, "did you mean 'test.loss'"),
+        ({"claims": [CLAIM | {"worst": float("inf")}]}, "finite"),
+        ({"claims": [{k: v for k, v in CLAIM.items() if k != "worst"}]}, "worst"),
+        ({"arms": {"../up": {}}}, "name a folder"),
+        ({"arms": STUDY["arms"] | {"long": {"steps": 99}}}, "arms share"),
+        ({"sedes": 8}, "did you mean 'seeds'"),
+    ],
+)
+def test_a_flawed_study_is_refused(change, message):
+    with pytest.raises(train.RunError, match=message):
+        load_study(STUDY | change)
+
+
+@pytest.mark.parametrize("name", presets("studies"))
+def test_every_built_in_study_loads(name):
+    study = load_study(name, ["steps=7", "seeds=9"])
+    steps = {study.config(task, arm).steps for task in study.tasks for arm in study.arms_on(task)}
+    assert (steps, study.seeds) == ({7}, 9)
+
+
+def test_the_mechanism_checks_hold(capsys):
+    assert main(["verify"]) == 0
+    assert capsys.readouterr().out.count("holds: ") == 6
+
+
+def test_a_mechanism_check_can_fail(monkeypatch):
+    monkeypatch.setattr(verify.gkp, "log_row", lambda params, depth: np.log([[0.4, 0.1, 0.5]]))
+    assert not next(verify.verify()).holds

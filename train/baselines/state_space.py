@@ -1,0 +1,144 @@
+"""Linear state-space layers with a diagonal, a free banded or a dense transition."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax import lax
+from jax.typing import DTypeLike
+from jaxtyping import Array, ArrayLike, Float
+
+from structured_mixers import bidiagonal, checks, streaming
+from structured_mixers.bidiagonal.recurrent import recur
+from structured_mixers.conv.api import HIGHEST
+from structured_mixers.layers.base import Activations, Layer, project, value
+from structured_mixers.layers.state_space import LEAK_LOGITS
+from structured_mixers.train.baselines.matrices import initial_band
+
+MEMORY_STEPS = (1.0, 150.0)  # As in the bidiagonal state-space layer.
+
+
+class _StateSpace(Layer):
+    """y_t = C h_t with h_t = decay M h_(t-1) + gain B x_t."""
+
+    def __init__(
+        self, features: int, heads: int, state_size: int, rngs: nnx.Rngs, dtype: DTypeLike | None
+    ) -> None:
+        super().__init__(features, heads, dtype, jnp.float32, HIGHEST)
+        checks.count("state_size", state_size)
+        self.state_size = state_size
+        self.inputs = self._linear(features, heads * state_size, rngs, use_bias=False)
+        self.output = self._linear(heads * state_size, features, rngs)
+
+    def __call__(self, x: ArrayLike, segment_ids: ArrayLike | None = None) -> Activations:
+        return self.step(x, self.init_state(jnp.shape(x)[:-2]), segment_ids)[0]
+
+    def init_state(self, batch: streaming.Batch) -> streaming.State:
+        return bidiagonal.init_recurrent_state(batch, self.heads * self.state_size)
+
+    def step(
+        self, x: ArrayLike, state: streaming.State, segment_ids: ArrayLike | None = None
+    ) -> tuple[Activations, streaming.State]:
+        u = project(self.inputs, self._input(x), segment_ids)
+        chunk = streaming.read(state.cursor, segment_ids, u)
+        decay, gain, matrix = self._transition()
+        decay = jnp.where(chunk.positions[..., None] == 0, 0, decay)
+        gain = jnp.broadcast_to(gain, decay.shape)
+        unpadded = segment_ids is None
+        h, state = recur(
+            self._pack(u), decay, gain, matrix, state, chunk, unpadded, "auto", HIGHEST
+        )
+        return project(self.output, self._unpack(h).astype(u.dtype), segment_ids), state
+
+    def _transition(self) -> tuple[Array, Array, Array | None]:
+        raise NotImplementedError
+
+    def _pack(self, u: Array) -> Array:
+        return u
+
+    def _unpack(self, h: Array) -> Array:
+        return h
+
+
+class DiagonalSSM(_StateSpace):
+    """Complex poles inside the unit circle with normalised inputs (Orvieto et al., 2023).
+
+    `state_size` counts real numbers, two for each pole.
+    """
+
+    def __init__(
+        self,
+        features: int,
+        *,
+        heads: int,
+        state_size: int,
+        rngs: nnx.Rngs,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        super().__init__(features, heads, state_size, rngs, dtype)
+        checks.require(state_size % 2 == 0, "state_size", state_size, "an even number")
+        rates = np.repeat(1 / np.geomspace(*MEMORY_STEPS, heads), state_size // 2)
+        turns = np.tile(np.arange(state_size // 2) + 0.5, heads)
+        self.structured_log_rates = self._param(jnp.log(rates))
+        self.structured_log_angles = self._param(
+            jnp.log(np.minimum(rates, 2 * np.pi / state_size) * turns)
+        )
+
+    def init_state(self, batch: streaming.Batch) -> streaming.State:
+        poles = self.heads * self.state_size // 2
+        return bidiagonal.init_recurrent_state(batch, poles, jnp.complex64)
+
+    def _transition(self) -> tuple[Array, Array, None]:
+        rates = jnp.exp(value(self.structured_log_rates))
+        poles = jnp.exp(lax.complex(-rates, jnp.exp(value(self.structured_log_angles))))
+        return poles, jnp.sqrt(-jnp.expm1(-2 * rates)), None
+
+    def _pack(self, u: Array) -> Array:
+        return lax.complex(*jnp.split(u.astype(jnp.float32), 2, axis=-1))
+
+    def _unpack(self, h: Array) -> Array:
+        return jnp.concatenate([h.real, h.imag], axis=-1)
+
+
+class FreeSSM(_StateSpace):
+    """The bidiagonal state-space layer as it starts, but with a free T: banded, or `dense`."""
+
+    def __init__(
+        self,
+        features: int,
+        *,
+        heads: int,
+        state_size: int,
+        num_lower: int,
+        num_upper: int,
+        dense: bool,
+        rngs: nnx.Rngs,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        super().__init__(features, heads, state_size, rngs, dtype)
+        checks.count("num_lower", num_lower, 0)
+        checks.count("num_upper", num_upper, 0)
+        self.num_lower, self.num_upper, self.dense = num_lower, num_upper, dense
+        band = initial_band(num_lower, num_upper)
+        start = np.sum([w * np.eye(state_size, k=num_upper - j) for j, w in enumerate(band)], 0)
+        entries = (start / start.sum(1, keepdims=True))[self._free()]
+        self.transition = self._param(jnp.tile(entries, (heads, 1)))
+        self.structured_leak_logits = self._param(jnp.linspace(*LEAK_LOGITS, heads))
+
+    def _free(self) -> tuple[np.ndarray, ...]:
+        ones = np.ones((self.state_size, self.state_size))
+        return np.nonzero(
+            ones if self.dense else np.triu(np.tril(ones, self.num_upper), -self.num_lower)
+        )
+
+    def kernel(self, length: int) -> Float[Array, "heads state state"]:
+        """The transition T, which does not depend on the length."""
+        zeros = jnp.zeros((self.heads, self.state_size, self.state_size))
+        return zeros.at[:, *self._free()].set(value(self.transition))
+
+    def diagnostics(self, length: int) -> dict[str, Array]:
+        return {"largest_row_sum": jnp.abs(self.kernel(length)).sum(-1).max(-1)}
+
+    def _transition(self) -> tuple[Array, Array, Array]:
+        leak = jax.nn.sigmoid(value(self.structured_leak_logits))
+        return 1 - leak, leak, self.kernel(1)

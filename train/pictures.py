@@ -1,0 +1,23 @@
+"""Drawing what a trained model has learned."""
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from structured_mixers import plot
+from structured_mixers.layers.collect import outermost
+from structured_mixers.train.model import Backbone
+
+LONGEST_DRAWN = 512
+
+
+def first_kernel(model: Backbone, name: str, ax: Axes) -> None:
+    """The kernel of the first layer. Nothing is drawn for a mixer that has none."""
+    mixer, length = model.blocks[0].mixer, min(model.spec.length, LONGEST_DRAWN)
+    found = outermost(getattr(mixer, "mixer", mixer), "kernel")
+    if not found:
+        ax.set_axis_off()
+        return
+    kernel = np.asarray(next(iter(found.values())).kernel(length))
+    # Of a matrix, the last row holds the weight of each lag.
+    plot.lag_kernels(kernel[:, -1, ::-1] if kernel.ndim == 3 else kernel, ax)
+    ax.set_title(f"{name}: first layer")

@@ -1,0 +1,1 @@
+"""Fair comparisons: matched arms, equal tuning, paired seeds and one verdict for each claim."""

@@ -1,0 +1,128 @@
+"""Running a study from its plan to its verdicts."""
+
+import contextlib
+import dataclasses
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+from tqdm.auto import tqdm
+
+from structured_mixers.train import tasks
+from structured_mixers.train.config import flatten
+from structured_mixers.train.errors import InUse, RunError
+from structured_mixers.train.mixers import Mixers
+from structured_mixers.train.studies import matching, statistics
+from structured_mixers.train.studies.runs import Runs
+from structured_mixers.train.studies.study import Comparison, Study, load_study
+from structured_mixers.train.workdir import differences, identity, to_json, write_whole
+
+FORMAT_VERSION = 1
+
+Arms = dict[tuple[str, str], Runs]  # By task and arm.
+
+
+def compare(
+    study: Any,
+    mixers: Mixers = None,
+    *,
+    workdir: str | Path | None = None,
+    overrides: Sequence[str] = (),
+    part: tuple[int, int] = (1, 1),
+) -> dict[str, Any]:
+    """Run or resume a study, and return what its `results.json` holds.
+
+    Args:
+        study: the name of a built-in study, a YAML file or a mapping.
+        mixers: your own factories, by the name that an arm's `model.mixer` uses.
+        overrides: `key=value` strings for the study, or for all its runs.
+        part: (i, n) does only every n-th run, from the i-th on. While runs remain, the result
+            holds only `remaining` and `workdir`.
+    """
+    if not 1 <= part[0] <= part[1]:
+        raise RunError(f"part: expected i/n with i from 1 to n, got {part[0]}/{part[1]}")
+    name = Path(study).stem if isinstance(study, str | Path) else "study"
+    root = Path(Path("runs") / name if workdir is None else workdir).expanduser()
+    study = load_study(study, overrides)
+    arms = _plan(study, mixers, root)
+    _register(study, arms, root)
+    if remaining := _run(arms, part):
+        return {"remaining": remaining, "workdir": str(root)}
+
+    from structured_mixers.train.studies import report  # Only this needs Matplotlib.
+
+    results = _analyse(study, arms) | {"remaining": 0, "workdir": str(root)}
+    write_whole(root / "results.json", to_json(results, indent=2))
+    report.write(results, list(arms.values()), root)
+    return results
+
+
+def _plan(study: Study, mixers: Mixers, root: Path) -> Arms:
+    arms = {}
+    for name in filter(study.arms_on, study.tasks):
+        configs = {arm: study.config(name, arm) for arm in study.arms_on(name)}
+        task = tasks.load_task(next(iter(configs.values())))
+        for arm, matched in matching.match(configs, study.match, task, mixers).items():
+            arms[name, arm] = Runs(study, name, arm, task, matched, mixers, root)
+    return arms
+
+
+def _register(study: Study, arms: Arms, root: Path) -> None:
+    """Record the claims before the first run, so that they cannot be chosen after the fact."""
+    design = ("match", "seeds", "learning_rates", "tuning_seeds")
+    plan = {"format_version": FORMAT_VERSION} | {key: getattr(study, key) for key in design}
+    plan["claims"] = {str(n): dataclasses.asdict(c) for n, c in enumerate(study.claims, 1)}
+    for (task, arm), runs in arms.items():
+        plan[f"{task}/{arm}"] = identity(runs.arm.config, runs.task) | {
+            "steps": runs.arm.config.steps
+        }
+    path = root / "plan.json"
+    if path.exists():
+        stored = dict(flatten(json.loads(path.read_text())))
+        if listed := differences(stored, dict(flatten(plan))):
+            raise RunError(f"{root} holds a different study ({listed}): choose another workdir")
+        return
+    if present := [name for name in ("results.json", "report.md") if (root / name).exists()]:
+        raise RunError(f"{root} is not a study folder, yet it holds {present[0]}")
+    root.mkdir(parents=True, exist_ok=True)
+    write_whole(path, to_json(plan, indent=2))
+
+
+def _run(arms: Arms, part: tuple[int, int]) -> int:
+    """Do this part's unfinished runs, and count what is left in the whole study."""
+    every = [(runs, slot) for runs in arms.values() for slot in (*runs.tuning(), *runs.reported())]
+    own = [(runs, slot) for runs, slot in every[part[0] - 1 :: part[1]] if not runs.finished(slot)]
+    for runs, slot in (progress := tqdm(own, unit="run", disable=None)):
+        progress.set_description(f"{runs.task_name}/{runs.arm_name}")
+        if (lr := slot[1] or runs.learning_rate()) and not runs.finished(slot):
+            with contextlib.suppress(InUse):
+                runs.complete(slot, lr)
+    return sum(not runs.finished(slot) for runs, slot in every)
+
+
+def _analyse(study: Study, arms: Arms) -> dict[str, Any]:
+    def effect(c: Comparison) -> dict[str, Any]:
+        ours, theirs = (arms[c.task, arm].scores(c) for arm in (c.arm, c.against))
+        gains = theirs - ours if c.better == "lower" else ours - theirs
+        scores = {"scores": ours.tolist(), "scores_against": theirs.tolist()}
+        return dataclasses.asdict(c) | scores | statistics.paired(gains, c.margin)
+
+    claims = [effect(comparison) for comparison in study.claims]
+    for claim, p in zip(claims, statistics.holm([claim["p"] for claim in claims]), strict=True):
+        claim |= {"corrected_p": p, "verdict": statistics.verdict(claim, p, claim["margin"])}
+    summaries = [
+        {"task": task, "arm": arm, "mlp": runs.arm.config.model.mlp, "lr": runs.learning_rate()}
+        | runs.arm.counts
+        | {"diverged": sum(map(runs.diverged, runs.reported()))}
+        for (task, arm), runs in arms.items()
+    ]
+    return {
+        "seeds": study.seeds,
+        "match": study.match,
+        "device": jax.devices()[0].device_kind,
+        "arms": summaries,
+        "claims": claims,
+        "descriptive": [effect(comparison) for comparison in study.descriptive],
+    }

@@ -1,0 +1,87 @@
+"""A study's results as a Markdown page with figures."""
+
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from scipy.ndimage import uniform_filter1d
+
+from structured_mixers.train import pictures, trained
+from structured_mixers.train.studies import statistics
+from structured_mixers.train.studies.runs import Runs
+from structured_mixers.train.workdir import write_whole
+
+SMOOTHING_SHARE = 50
+EFFECT_HEADER = ("Claim", "Task", "Metric", "Arm", "Against", "Gain", "95% interval", "Gain / sd")
+
+
+def _text(value: object) -> str:
+    """The user's words stay words, whatever Markdown or HTML they look like."""
+    return re.sub(r"([\\`*\[\]<>|&$~]|\b_|_\b)", r"\\\1", " ".join(str(value).split()))
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(map(_text, line))} |" for line in lines)
+
+
+def _effect(row: dict[str, Any]) -> list[str]:
+    margin = "" if row["margin"] is None else f" (within {row['margin']:g})"
+    return [
+        row["claim"] + margin,
+        " ".join([row["task"], *row["evaluate"]]),
+        row["metric"],
+        f"{row['arm']}: {np.mean(row['scores']):.4g}",
+        f"{row['against']}: {np.mean(row['scores_against']):.4g}",
+        f"{row['gain']:.3g}",
+        "{:.3g} to {:.3g}".format(*row["interval"]),
+        "" if row["standardised_gain"] is None else f"{row['standardised_gain']:.2f}",
+    ]
+
+
+def _figure(arms: list[Runs]) -> Figure:
+    figure = Figure(figsize=(max(10, 3 * len(arms)), 7), layout="constrained")
+    curves, kernels = figure.subfigures(2, squeeze=False)[:, 0]
+    by_step, by_time = curves.subplots(1, 2, sharey=True)
+    for runs, ax in zip(arms, kernels.subplots(1, len(arms), squeeze=False)[0], strict=True):
+        folders = [runs.folder(slot) for slot in runs.reported() if not runs.diverged(slot)]
+        if not folders:
+            ax.set_axis_off()
+            continue
+        logs = [[(row["loss"], row["seconds"]) for row in folder.metrics()] for folder in folders]
+        loss, seconds = np.median(logs, axis=0).T
+        loss = uniform_filter1d(loss, max(1, len(loss) // SMOOTHING_SHARE))
+        by_step.plot(np.arange(1, len(loss) + 1), loss, label=runs.arm_name)
+        by_time.plot(seconds, loss)
+        pictures.first_kernel(trained.load(folders[0].path, runs.mixers), runs.arm_name, ax)
+    by_step.set(xlabel="step", ylabel="training loss (median of seeds)", yscale="log")
+    by_time.set(xlabel="seconds, without compiling")
+    by_step.legend()
+    return figure
+
+
+def write(results: dict[str, Any], arms: list[Runs], root: Path) -> None:
+    verdicts = [[*_effect(c), f"{c['corrected_p']:.4f}", c["verdict"]] for c in results["claims"]]
+    columns = ("task", "arm", "parameters", "multiply_adds", "mlp", "lr", "diverged")
+    sections = [
+        "# Study report",
+        f"{results['seeds']} paired seeds on {_text(results['device'])}; arms matched in "
+        f"{_text(results['match'])}. A positive gain favours the arm. p is from the exact paired "
+        "permutation test, with Holm's correction over the claims.",
+        "## Claims",
+        _table([*EFFECT_HEADER, "p", "Verdict"], verdicts),
+    ]
+    if len(verdicts) > statistics.most_claims(results["seeds"]):
+        sections.append("There are too few seeds for any of these claims to reach a verdict.")
+    if results["descriptive"]:
+        sections += ["## Descriptive", _table(EFFECT_HEADER, map(_effect, results["descriptive"]))]
+    sections += ["## Arms", _table(columns, ([a[key] for key in columns] for a in results["arms"]))]
+    for task in dict.fromkeys(runs.task_name for runs in arms):
+        _figure([r for r in arms if r.task_name == task]).savefig(
+            root / task / "curves.png", dpi=110
+        )
+        sections += [f"## {_text(task)}", f"![Losses and learned kernels]({task}/curves.png)"]
+    write_whole(root / "report.md", "\n\n".join(sections) + "\n")

@@ -1,0 +1,133 @@
+"""What a study file says, and the settings of each of its runs."""
+
+import dataclasses
+import json
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from omegaconf import MISSING
+
+from structured_mixers.train.config import Config, fill, flatten, load_config, presets
+from structured_mixers.train.errors import RunError, unknown
+from structured_mixers.train.studies.statistics import most_claims
+from structured_mixers.train.trained import check_overrides
+
+MATCHES = ("parameters", "multiply_adds", "none")
+MOST_SEEDS = 16  # The exact test goes through 2^seeds sign patterns.
+FIRST_TUNING_SEED = 1000
+METRICS = (
+    *(
+        f"{split}.{score}"
+        for split in ("valid", "test")
+        for score in ("loss", "accuracy", "bits_per_byte", "perplexity")
+    ),
+    "mean_train_loss",
+    "train_seconds",
+    "peak_memory_bytes",
+    "gradient_spikes",
+    "largest_gradient_norm",
+    "largest_activation_growth",
+)
+
+
+@dataclasses.dataclass
+class Comparison:
+    claim: str = MISSING
+    task: str = MISSING
+    arm: str = MISSING
+    against: str = MISSING
+    worst: float = MISSING  # The score of a diverged run, and the limit of any other.
+    metric: str = "test.loss"
+    better: str = "lower"
+    margin: float | None = None  # Makes the claim "as good as" instead of "better than".
+    evaluate: list[str] = dataclasses.field(default_factory=list)
+
+
+@dataclasses.dataclass
+class Study:
+    tasks: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
+    arms: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
+    settings: dict[str, Any] = dataclasses.field(default_factory=dict)
+    match: str = "parameters"
+    seeds: int = 8
+    learning_rates: list[float] = dataclasses.field(default_factory=lambda: [1e-3, 3e-3, 1e-2])
+    tuning_seeds: int = 1
+    claims: list[Comparison] = dataclasses.field(default_factory=list)
+    descriptive: list[Comparison] = dataclasses.field(default_factory=list)
+
+    def comparisons(self) -> list[Comparison]:
+        return [*self.claims, *self.descriptive]
+
+    def arms_on(self, task: str) -> list[str]:
+        """Only what some comparison needs is trained."""
+        pairs = [(c.arm, c.against) for c in self.comparisons() if c.task == task]
+        return [arm for arm in self.arms if any(arm in pair for pair in pairs)]
+
+    def config(self, task: str, arm: str | None = None) -> Config:
+        """The task's preset, then the task's settings, the arm's, and those for all runs."""
+        own = dict(self.tasks[task])
+        preset = own.pop("preset", task)
+        sections = own, {} if arm is None else self.arms[arm], self.settings
+        pairs = [pair for section in sections for pair in flatten(section)]
+        for key, _ in pairs:
+            if key in ("lr", "seed"):
+                raise RunError(f"{key}: a study sets this itself, from learning_rates and seeds")
+        return load_config(preset, [f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in pairs])
+
+
+def load_study(source: Any, overrides: Sequence[str] = ()) -> Study:
+    """An override that names no part of the study is a setting for all its runs."""
+    own = {field.name for field in dataclasses.fields(Study)}
+    routed = [o if re.split("[.=]", o)[0] in own else f"settings.{o}" for o in overrides]
+    study: Study = fill(Study, source, routed, presets("studies"))
+    _check_design(study)
+    for comparison in study.comparisons():
+        _check_comparison(comparison, study)
+    return study
+
+
+def _check_design(study: Study) -> None:
+    for name in (*study.tasks, *study.arms):
+        if not re.fullmatch(r"\w[\w-]*", name):
+            raise RunError(f"{name!r} will name a folder: use letters, digits, _ and - only")
+    if study.match not in MATCHES:
+        raise unknown("match", study.match, MATCHES)
+    for key, low in (("seeds", 2), ("tuning_seeds", 1)):
+        if not low <= getattr(study, key) <= MOST_SEEDS:
+            raise RunError(f"{key}: expected {low} to {MOST_SEEDS}, got {getattr(study, key)}")
+    if not (study.learning_rates and all(0 < lr < math.inf for lr in study.learning_rates)):
+        raise RunError(f"learning_rates: expected positive numbers, got {study.learning_rates}")
+    if not study.comparisons():
+        raise RunError("a study needs at least one entry under claims or descriptive")
+    # With too few seeds for even one claim, the study is a trial and says "inconclusive".
+    if len(study.claims) > max(most_claims(study.seeds), most_claims(8)):
+        raise RunError(
+            f"{len(study.claims)} claims can never pass Holm's correction with {study.seeds} "
+            f"seeds: keep {max(most_claims(study.seeds), most_claims(8))}, and move the rest "
+            "under descriptive"
+        )
+    for name, arm in study.arms.items():
+        for key, _ in flatten(arm):
+            if not key.startswith("model.") and key != "structured_lr_scale":
+                raise RunError(f"arm {name} sets {key}: arms share all but the model")
+
+
+def _check_comparison(comparison: Comparison, study: Study) -> None:
+    choices: Mapping[str, Any] = {
+        "task": study.tasks,
+        "arm": study.arms,
+        "against": study.arms,
+        "better": ("lower", "higher"),
+    }
+    for key, valid in choices.items():
+        if getattr(comparison, key) not in valid:
+            raise unknown(key, getattr(comparison, key), valid)
+    if comparison.metric not in METRICS and not comparison.metric.startswith("diagnostics."):
+        raise unknown("metric", comparison.metric, METRICS)
+    if not math.isfinite(comparison.worst):
+        raise RunError(f"worst: expected a finite score, got {comparison.worst}")
+    if comparison.margin is not None and not 0 < comparison.margin < math.inf:
+        raise RunError(f"margin: expected a positive number, got {comparison.margin}")
+    check_overrides(comparison.evaluate)

@@ -1,0 +1,68 @@
+"""Loading the model that a run left, and scoring it under other conditions."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from structured_mixers.layers.collect import outermost
+from structured_mixers.train import checkpoints, tasks
+from structured_mixers.train.config import load_config
+from structured_mixers.train.devices import Devices
+from structured_mixers.train.errors import RunError, unknown
+from structured_mixers.train.mixers import Mixers
+from structured_mixers.train.model import Backbone
+from structured_mixers.train.scoring import Scorer
+from structured_mixers.train.steps import Trainer
+from structured_mixers.train.workdir import Workdir
+
+DATA_KEYS = ("length", "dir", "file", "cache", "eval_examples", "masked", "noise")
+EVALUATION_KEYS = ("max_lag", "batch_size", *(f"data.{key}" for key in DATA_KEYS))
+
+
+def load(workdir: str | Path, mixers: Mixers = None) -> Backbone:
+    """The model in a run folder's newest readable checkpoint. It needs none of the run's data."""
+    folder = Workdir(workdir)
+    trainer = Trainer(folder.config(), folder.spec(), mixers)
+    return trainer.evaluation_model(checkpoints.restore(folder.checkpoints, trainer.shapes)[1])
+
+
+def check_overrides(overrides: Sequence[str]) -> None:
+    for key, _, value in (override.partition("=") for override in overrides):
+        if key not in EVALUATION_KEYS:
+            raise unknown("key for evaluation", key.rpartition(".")[2], EVALUATION_KEYS)
+        if key == "max_lag" and not value.isdecimal():
+            raise RunError(f"max_lag: expected a whole number, got {value!r}")
+
+
+def evaluate(
+    workdir: str | Path, mixers: Mixers = None, *, overrides: Sequence[str] = ()
+) -> dict[str, Any]:
+    """Score a run on its validation and test splits. The run folder is only read.
+
+    `overrides` may change `batch_size` and anything under `data`, such as `data.length`.
+    `max_lag=N` first grows every mixer that has a `grow` method.
+    """
+    check_overrides(overrides)
+    max_lags = [override for override in overrides if override.startswith("max_lag=")]
+    settings = ["accumulate=1", *(override for override in overrides if override not in max_lags)]
+    config = load_config(Workdir(workdir).config(), settings)
+    task, model = tasks.load_task(config), load(workdir, mixers)
+    if dataclasses.replace(task.spec, length=model.spec.length) != model.spec:
+        raise RunError(f"this data has another vocabulary than {workdir} was trained on")
+    scorer = Scorer(Devices(config))
+    try:
+        if max_lags:
+            _grow(model, int(max_lags[-1].partition("=")[2]))
+        scores = {split: scorer.score(model, getattr(task, split)) for split in ("valid", "test")}
+    except ValueError as error:
+        raise RunError(f"this model cannot be scored that way: {error}") from error
+    return scores | {"trivial_loss": task.trivial_loss}
+
+
+def _grow(model: Backbone, max_lag: int) -> None:
+    mixers = outermost(model, "grow").values()
+    if not mixers:
+        raise ValueError("none of its mixers has a max_lag")
+    for mixer in mixers:
+        mixer.grow(max_lag)
