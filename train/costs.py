@@ -5,7 +5,6 @@ import math
 from typing import Any
 
 import jax
-import optax
 from flax import nnx
 
 from structured_mixers.conv.evaluate import Plan, evaluate
@@ -14,8 +13,11 @@ from structured_mixers.train.model import Backbone
 
 def parameters(model: Backbone) -> dict[str, int]:
     """A mixer's count includes its projections."""
-    mixers = [nnx.state(block.mixer, nnx.Param) for block in model.blocks]
-    return {"mixer": optax.tree.size(mixers), "total": optax.tree.size(nnx.state(model, nnx.Param))}
+
+    def count(module: nnx.Module) -> int:
+        return sum(leaf.size for leaf in jax.tree.leaves(nnx.state(module, nnx.Param)))
+
+    return {"mixer": sum(count(block.mixer) for block in model.blocks), "total": count(model)}
 
 
 def multiply_adds(function: Any, *arguments: Any) -> int:

@@ -30,7 +30,7 @@ def load(workdir: str | Path, mixers: Mixers = None) -> Backbone:
 def check_overrides(overrides: Sequence[str]) -> None:
     for key, _, value in (override.partition("=") for override in overrides):
         if key not in EVALUATION_KEYS:
-            raise unknown("key for evaluation", key.rpartition(".")[2], EVALUATION_KEYS)
+            raise unknown("key for evaluation", key, EVALUATION_KEYS)
         if key == "max_lag" and not value.isdecimal():
             raise RunError(f"max_lag: expected a whole number, got {value!r}")
 
