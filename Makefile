@@ -3,7 +3,7 @@ VENV ?= .venv
 # Extra requirements or options for the installer, such as pinned versions.
 PINS ?=
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
+INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
 
 .PHONY: demo test lint bench
 

@@ -40,15 +40,13 @@ def main() -> None:
         parser.error(f"no case matches {arguments.only!r}")
     print(report.HEADER)
     records = []
-    try:
-        for case in cases:
-            measured = measure(case, arguments.rounds)
-            if case.extra and not measured[0]["absent"]:
-                measured[0]["extra"] = case.extra()
-            print(*map(report.table_row, measured), sep="\n", flush=True)
-            records += measured
-    finally:
-        report.write(records, arguments.out)
+    for case in cases:
+        measured = measure(case, arguments.rounds)
+        if case.extra and not measured[0]["absent"]:
+            measured[0]["extra"] = case.extra()
+        print(*map(report.table_row, measured), sep="\n", flush=True)
+        records += measured
+    report.write(records, arguments.out)
     print(f"results.json, results.md and results.png are in {arguments.out}")
 
 

@@ -3,5 +3,5 @@ task: text
 steps: 1000
 batch_size: 16
 lr: 1e-2
-data: {length: 256}
-model: {features: 64, layers: 4, heads: 8, mlp: 64}
+data: {length: 128}
+model: {features: 64, layers: 4, heads: 8, mlp: 128}

@@ -4,7 +4,7 @@ steps: 1000
 batch_size: 16
 lr: 1e-2
 data:
-  length: 256
+  length: 128
 model:
   features: 64
   layers: 4

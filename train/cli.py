@@ -10,6 +10,7 @@ from pathlib import Path
 import jax
 
 from structured_mixers import train
+from structured_mixers.train.allocator import keep_freed_memory
 from structured_mixers.train.config import presets
 from structured_mixers.train.devices import is_leader
 from structured_mixers.train.verify import verify
@@ -129,6 +130,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if rest and ("overrides" not in arguments or any(word.startswith("-") for word in rest)):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     arguments.overrides = [*getattr(arguments, "overrides", []), *rest]
+    keep_freed_memory()
     logging.basicConfig(format="%(message)s")
     # As with `python -m`, a mixer in the current folder can be imported.
     sys.path.append(os.getcwd())

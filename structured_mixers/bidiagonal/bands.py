@@ -29,9 +29,14 @@ def _widen(band: Band, behind: int, ahead: int) -> Band:
     return jnp.pad(band, [(ahead, behind)] + [(0, 0)] * (band.ndim - 1))
 
 
+def _over_lags(weight: Array, lags: int) -> Array:
+    """A broadcast whose gradient is a product, because XLA's CPU reduction over lags is slow."""
+    return jnp.tensordot(jnp.ones((lags, 1), weight.dtype), weight[None], 1, precision="highest")
+
+
 def _times_factor(band: Band, gate: Array, line: Line, lag: int) -> Band:
     terms = [
-        weight[None] * (_shift_lags(line.shift(band, by, 1), by) if by else band)
+        _over_lags(weight, len(band)) * (_shift_lags(line.shift(band, by, 1), by) if by else band)
         for by, weight in line.stencil(gate, lag).items()
     ]
     return functools.reduce(jnp.add, terms)

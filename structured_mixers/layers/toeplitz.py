@@ -20,8 +20,8 @@ from structured_mixers.toeplitz import determinant, symbol
 INITIAL_NOISE = 0.05
 
 
-def _coefficients(u: Array, power: float, complex_modes: bool) -> Array:
-    return toeplitz.coefficients(_to_complex(u) if complex_modes else u, power=power)
+def _coefficients(u: Array, power: float, eps: float, complex_modes: bool) -> Array:
+    return toeplitz.coefficients(_to_complex(u) if complex_modes else u, power=power, eps=eps)
 
 
 def _to_complex(pairs: Array) -> Array:
@@ -29,16 +29,17 @@ def _to_complex(pairs: Array) -> Array:
     return lax.complex(pairs[..., 0::2], pairs[..., 1::2])
 
 
-def _causal_kernel(f0: Array, u: Array, *, power: float, complex_modes: bool, taps: int) -> Array:
-    return toeplitz.causal_kernel(f0, _coefficients(u, power, complex_modes), taps)
+def _causal_kernel(f0: Array, u: Array, *, form: tuple[float, float, bool], taps: int) -> Array:
+    return toeplitz.causal_kernel(f0, _coefficients(u, *form), taps)
 
 
 class ToeplitzMixer(Layer):
-    """Multiplies each head by T(e^f), or by its causal factor, with c_k = u_k / k^power.
+    """Multiplies each head by T(e^f), or by its causal factor, with c_k = u_k / (k + eps)^power.
 
     Args:
         causal: False mixes both ways, so in a next-token model it would read the answer.
         max_lag: drops longer lags, and with them the guarantee. Streaming needs it.
+        eps: a large one lets far modes learn as fast as near ones.
         complex_modes: complex c. Neighbouring channels are then real and imaginary parts.
         penalty_kind: "budget" (Q), "residual" (R) or None. Both describe the symmetric T, also
             when the layer is causal. `penalty` is `penalty_weight` times the mean over heads.
@@ -57,6 +58,7 @@ class ToeplitzMixer(Layer):
         rngs: nnx.Rngs,
         max_lag: int | None = None,
         power: float = 1.0,
+        eps: float = 0.0,
         complex_modes: bool = False,
         penalty_kind: str | None = "budget",
         penalty_weight: float = 1e-4,
@@ -75,12 +77,13 @@ class ToeplitzMixer(Layer):
         checks.option("method", method, METHODS)
         checks.require(penalty_weight >= 0, "penalty_weight", penalty_weight, "at least 0")
         checks.require(penalty_threshold >= 0, "penalty_threshold", penalty_threshold, "at least 0")
+        checks.require(eps > -1, "eps", eps, "a value above -1")
         if max_lag is not None:
             checks.count("max_lag", max_lag, 0)
         paired = not complex_modes or features // heads % 2 == 0
         checks.require(paired, "features", features, f"whole channel pairs for {heads} heads")
         self.causal, self.max_lag, self.method = causal, max_lag, method
-        self.power, self.complex_modes = power, complex_modes
+        self.power, self.eps, self.complex_modes = power, eps, complex_modes
         self.penalty_kind, self.penalty_weight = penalty_kind, penalty_weight
         self.penalty_threshold, self.penalty_method = penalty_threshold, penalty_method
 
@@ -88,7 +91,7 @@ class ToeplitzMixer(Layer):
         order = jnp.linspace(-0.5, 1.0, heads + 2)[1:-1, None]
         k = jnp.arange(1.0, modes + 1)[None]
         noise = INITIAL_NOISE * jax.random.normal(rngs.params(), (1 + complex_modes, heads, modes))
-        u = noise.at[0].add(order) * k[None] ** (power - 1)
+        u = noise.at[0].add(order) * ((k + eps) ** power / k)[None]
         self.toeplitz_u = self._param(jnp.moveaxis(u, 0, -1).reshape(heads, -1))
         self.toeplitz_f0 = self._param(jnp.zeros(heads))
         if penalty_method == "slq":
@@ -97,7 +100,7 @@ class ToeplitzMixer(Layer):
     def symbol(self) -> tuple[Float[Array, " heads"], Inexact[Array, "heads modes"]]:
         """f0 and c, as the functions in `toeplitz` take them."""
         f0, u = self._parameters()
-        return f0, _coefficients(u, self.power, self.complex_modes)
+        return f0, _coefficients(u, self.power, self.eps, self.complex_modes)
 
     def __call__(self, x: ArrayLike, segment_ids: ArrayLike | None = None) -> Activations:
         x = self._input(x)
@@ -172,12 +175,8 @@ class ToeplitzMixer(Layer):
                 "this ToeplitzMixer's kernel never ends, so no fixed state can stream it exactly: "
                 "set max_lag, for training too"
             )
-        return functools.partial(
-            _causal_kernel,
-            power=self.power,
-            complex_modes=self.complex_modes,
-            taps=self.max_lag + 1,
-        )
+        form = self.power, self.eps, self.complex_modes
+        return functools.partial(_causal_kernel, form=form, taps=self.max_lag + 1)
 
     def _pack(self, x: Array) -> Array:
         return _to_complex(x) if self.complex_modes else x

@@ -102,8 +102,8 @@ def test_mnist_splits_stay_apart_and_each_example_counts_once(mnist, offline):
         return ((everything(split)["inputs"][..., 0] + 1) * 127.5).round()
 
     plain, permuted = task("smnist", "data.dir=."), task("pmnist", "data.dir=.")
-    np.testing.assert_array_equal(pixels(plain.valid), mnist[[11, 23]])
-    np.testing.assert_array_equal(pixels(plain.train), np.delete(mnist[:24], [11, 23], 0))
+    np.testing.assert_array_equal(pixels(plain.valid), mnist[[10, 21]])
+    np.testing.assert_array_equal(pixels(plain.train), np.delete(mnist[:24], [10, 21], 0))
     np.testing.assert_array_equal(pixels(plain.test), mnist[24:])
     np.testing.assert_array_equal(pixels(permuted.test)[:, :3], mnist[24:, [693, 85, 647]])
 

@@ -8,7 +8,8 @@ from structured_mixers.train.errors import RunError
 from structured_mixers.train.tasks.base import Batch, Examples, Spec, Task, prior_loss
 
 SOURCES = ("train", "test")
-VALIDATION_SHARE = 12  # A twelfth: 5,000 of MNIST's 60,000.
+# One training example in 11. The stride is odd so that it never follows data that alternates.
+VALIDATION_SHARE = 11
 
 
 def classification(

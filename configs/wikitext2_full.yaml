@@ -1,0 +1,14 @@
+# For accelerators: six layers.
+task: wikitext2
+steps: 10000
+batch_size: 32
+lr: 1e-3
+warmup_steps: 500
+checkpoint_every: 2000
+data: {length: 512}
+model:
+  features: 256
+  layers: 6
+  heads: 8
+  mlp: 1024
+  dropout: 0.3
