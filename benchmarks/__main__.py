@@ -28,7 +28,7 @@ def main() -> None:
     parser.add_argument("--only", default="", metavar="REGEX", help="the cases whose name matches")
     parser.add_argument("--suite", choices=("all", "table", "random"), default="all")
     parser.add_argument("--seed", type=int, default=0, help="of the random shapes")
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--out", type=Path, default=Path("runs/benchmarks"))
     arguments = parser.parse_args()
 

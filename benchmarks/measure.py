@@ -13,6 +13,7 @@ from structured_mixers.benchmarks.frameworks import Prepared, prepare
 
 ESTIMATE_TOLERANCE = 0.1
 SAMPLE_SECONDS = 0.02
+MOST_SECONDS = 2.5  # A slow contender gets fewer rounds.
 # Lets one framework's worker threads stop spinning before the next is timed.
 SETTLE_SECONDS = 0.01
 # A contender this far behind, and this slow, cannot change the outcome and is timed only once.
@@ -98,11 +99,11 @@ def _interleave(entries: list[_Entry], rounds: int) -> None:
         slow = entry.first_seconds > max(OUTCLASSED_SECONDS, OUTCLASSED_FACTOR * min(side))
         return slow and entry is not entries[0]
 
-    for round_index in range(rounds):
+    for _ in range(rounds):
         for entry in entries:
             if outclassed(entry):
                 entry.samples = [entry.first_seconds]
-            elif round_index < 3 or entry.first_seconds < 1:
+            elif sum(entry.samples) < MOST_SECONDS:
                 calls = max(1, int(SAMPLE_SECONDS / min([entry.first_seconds, *entry.samples])))
                 time.sleep(SETTLE_SECONDS)
                 entry.samples.append(timeit.timeit(entry.prepared.call, number=calls) / calls)
@@ -110,8 +111,8 @@ def _interleave(entries: list[_Entry], rounds: int) -> None:
 
 def _summary(entry: _Entry) -> dict[str, Any]:
     low, median, high = 1e3 * np.quantile(entry.samples, [0.25, 0.5, 0.75])
-    # Measuring memory can take one more call, which a contender timed only once is spared.
-    measured = len(entry.samples) > 1 or entry.contender.framework == "jax"
+    # Measuring memory can take one more call, which an outclassed contender is spared.
+    measured = entry.samples != [entry.first_seconds] or entry.contender.framework == "jax"
     return {
         "name": entry.contender.name,
         "ours": entry.contender.ours,

@@ -1,13 +1,14 @@
-# The value of a nested expression of 128 to 512 tokens. listops_full has the usual lengths.
+# The value of a nested expression of 32 to 128 tokens. listops_full has the usual lengths.
 task: listops
-steps: 600
+steps: 1000
 batch_size: 16
 lr: 1e-2
-data: {length: 512}
+structured_lr_scale: 2
+data: {length: 128, train_examples: 16000}
 model:
   features: 32
   layers: 2
   heads: 4
   mlp: 32
   options:
-    gkp: {max_lag: 64}
+    bidiagonal: {implicit: true}

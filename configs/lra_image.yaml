@@ -12,5 +12,5 @@ model:
   mlp: 0
   options:
     gkp: {max_lag: 160}
-    bidiagonal: {num_lower: 4, gates: position, implicit: true}
+    bidiagonal: {num_lower: 39, implicit: true}
     toeplitz: {modes: 128, eps: 30, max_lag: 180, penalty_weight: 0}

@@ -21,6 +21,7 @@ class DataConfig:
     dir: str | None = None
     file: str | None = None
     cache: str = "~/.cache/structured_mixers"
+    train_examples: int = 96_000
     eval_examples: int = 1024
     masked: float = 0.5
     noise: float = 0.2
@@ -76,6 +77,7 @@ RANGES = {
     "clip_norm": (1e-9, math.inf),
     "checkpoint_every": (1, 10**9),
     "data.length": (1, 2**20),
+    "data.train_examples": (1, 10**7),
     "data.eval_examples": (1, 10**7),
     "data.masked": (0, 1),
     "data.noise": (0, 1000),

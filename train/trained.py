@@ -16,7 +16,7 @@ from structured_mixers.train.scoring import Scorer
 from structured_mixers.train.steps import Trainer
 from structured_mixers.train.workdir import Workdir
 
-DATA_KEYS = ("length", "dir", "file", "cache", "eval_examples", "masked", "noise")
+DATA_KEYS = ("length", "train_examples", "dir", "file", "cache", "eval_examples", "masked", "noise")
 EVALUATION_KEYS = ("max_lag", "batch_size", *(f"data.{key}" for key in DATA_KEYS))
 
 

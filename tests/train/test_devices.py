@@ -12,7 +12,7 @@ from support import COMMAND, TINY, logged, parameters
 from structured_mixers import train
 
 SETTINGS = [*TINY, "model.mixer=depthwise", "batch_size=12", "data.length=32"]
-SETTINGS += ["data.eval_examples=21", "steps=12", "checkpoint_every=6"]
+SETTINGS += ["data.train_examples=50", "data.eval_examples=21", "steps=12", "checkpoint_every=6"]
 
 
 def with_devices(count):

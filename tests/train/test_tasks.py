@@ -73,7 +73,7 @@ def test_the_trivial_loss_of_reconstruct_is_that_of_the_best_pointwise_guess():
     assert residual[0] / batch["targets"].size == pytest.approx(reconstruct.trivial_loss, rel=0.03)
 
 
-def test_listops_follows_the_rules(rng):
+def test_listops_follows_the_rules():
     rules = {"[MIN": min, "[MAX": max, "[MED": lambda v: int(statistics.median(v))}
     rules["[SM"] = lambda values: sum(values) % 10
 
@@ -88,7 +88,7 @@ def test_listops_follows_the_rules(rng):
         assert 2 <= len(values) <= 10
         return rules[token](values)
 
-    batch = listops.draw(2000, rng, 40)
+    batch = everything(task("listops_full", "data.train_examples=40", "data.eval_examples=1").train)
     for inputs, real, target in zip(
         batch["inputs"], batch["segment_ids"], batch["targets"], strict=True
     ):

@@ -99,13 +99,14 @@ def test_evaluate_at_another_length_and_with_a_larger_max_lag(wikitext, capsys):
 
 def test_bf16_follows_float32_and_padding_counts_for_nothing():
     settings = [*TINY, "model.mixer=banded", "model.causal=false", "data.length=32", "steps=5"]
+    settings += ["data.train_examples=20"]
     results = [
         train.run("listops", overrides=[*settings, "data.eval_examples=8", f"model.dtype={dtype}"])
         for dtype in ("float32", "bfloat16")
     ]
     assert results[1]["valid"]["loss"] != results[0]["valid"]["loss"]
     assert results[1]["valid"]["loss"] == pytest.approx(results[0]["valid"]["loss"], rel=0.02)
-    assert results[0]["parameters"] == {"mixer": 3 * 72 + 2 * 17, "total": 250 + 120 + 16 + 90}
+    assert results[0]["parameters"] == {"mixer": 3 * 72 + 2 * 17, "total": 250 + 128 + 16 + 90}
 
     model, tokens = train.load(results[0]["workdir"]), np.arange(12)[None]
     np.testing.assert_allclose(model(tokens, tokens < 5), model(tokens[:, :5]), atol=1e-5)

@@ -15,7 +15,7 @@ BLANK, RECALL = 0, COPY_SYMBOLS + 1
 CORRELATION_LENGTH = 6
 
 
-def splits(
+def _splits(
     draw: Callable[[np.random.Generator, int], Batch], data: DataConfig, shortest: int
 ) -> tuple[Generated, Examples, Examples]:
     """Each split has a random stream of its own, and only the training one depends on the seed."""
@@ -42,7 +42,7 @@ def copy(data: DataConfig) -> Task:
 
     spec = Spec(data.length, RECALL + 1, 0, RECALL + 1, "tokens")
     memoryless = COPY_ITEMS * math.log(COPY_SYMBOLS) / data.length
-    return Task(spec, *splits(draw, data, 2 * COPY_ITEMS + 1), memoryless)
+    return Task(spec, *_splits(draw, data, 2 * COPY_ITEMS + 1), memoryless)
 
 
 def adding(data: DataConfig) -> Task:
@@ -60,7 +60,7 @@ def adding(data: DataConfig) -> Task:
         totals = inputs[rows, marked, 0].sum(1)
         return {"inputs": inputs, "targets": totals, "weights": np.ones(count, np.float32)}
 
-    return Task(Spec(data.length, 0, 2, 0, "last"), *splits(draw, data, 2), 1 / 6)
+    return Task(Spec(data.length, 0, 2, 0, "last"), *_splits(draw, data, 2), 1 / 6)
 
 
 def reconstruct(data: DataConfig) -> Task:
@@ -77,4 +77,4 @@ def reconstruct(data: DataConfig) -> Task:
         return {"inputs": inputs, "targets": clean, "weights": np.ones_like(clean)}
 
     pointwise = data.masked + (1 - data.masked) * data.noise**2 / (1 + data.noise**2)
-    return Task(Spec(data.length, 0, 2, 0, "tokens"), *splits(draw, data, 2), pointwise)
+    return Task(Spec(data.length, 0, 2, 0, "tokens"), *_splits(draw, data, 2), pointwise)

@@ -1,26 +1,24 @@
 """ListOps by the Long Range Arena's rules (Nangia and Bowman, 2018; Tay et al., 2021).
 
-Many trees are grown at once, a level at a time, so that drawing them costs little beside a step.
+Many trees are grown at once, a level at a time, so that drawing them takes seconds.
 """
 
-import functools
 from typing import NamedTuple
 
 import numpy as np
 
-from structured_mixers.train.config import DataConfig
+from structured_mixers.train.config import MAX_TOKENS, DataConfig
 from structured_mixers.train.errors import RunError
-from structured_mixers.train.tasks import generated
-from structured_mixers.train.tasks.base import Batch, Spec, Task, prior_loss
+from structured_mixers.train.tasks.base import SPLITS, Batch, Examples, Spec, Task, prior_loss
 
-TOKENS = (*"0123456789", "[MIN", "[MAX", "[MED", "[SM", "]")
-DIGITS, CLOSE = 10, TOKENS.index("]")
+TOKENS = (*"0123456789", "[MIN", "[MAX", "[MED", "[SM", "]", "<pad>")
+DIGITS, CLOSE, PADDING = 10, TOKENS.index("]"), TOKENS.index("<pad>")
 MAX_DEPTH = 10
 MAX_ARGUMENTS = 10
 OPERATOR_SHARE = 0.25
 SHORTEST, LONGEST = 16, 4096  # Of `data.length`. Longer trees are too rare to draw by rejection.
-ROOTS_PER_EXAMPLE = 8
-MOST_ROOTS = 2048
+ROOTS_AT_ONCE = 256
+PRIOR_EXAMPLES = 10_000
 
 
 class _Level(NamedTuple):
@@ -83,29 +81,37 @@ def _fill(
     return values
 
 
-def draw(length: int, rng: np.random.Generator, count: int) -> Batch:
+def _examples(length: int, split: str, count: int) -> Examples:
     """Expressions of `length // 4` to `length` tokens, padded at the end."""
-    inputs, (targets, sizes), done = (
-        np.zeros((count, length), np.int32),
-        np.zeros((2, count), np.int32),
-        0,
-    )
+    if length * count > MAX_TOKENS:
+        raise RunError(f"data.length times the {split} examples must be at most {MAX_TOKENS}")
+    rng, done = np.random.default_rng([SPLITS.index(split)]), 0
+    tokens, targets = np.full((count, length), PADDING, np.uint8), np.zeros(count, np.int32)
     while done < count:
-        levels = _shapes(rng, min(ROOTS_PER_EXAMPLE * (count - done), MOST_ROOTS))
+        levels = _shapes(rng, ROOTS_AT_ONCE)
         kept = (levels[0].sizes >= length // 4) & (levels[0].sizes <= length)
         kept &= np.cumsum(kept) <= count - done
         rows = done + np.arange(kept.sum())
-        targets[rows] = _fill(rng, levels, kept, rows * length, inputs.reshape(-1))
-        sizes[rows] = levels[0].sizes[kept]
+        targets[rows] = _fill(rng, levels, kept, rows * length, tokens.reshape(-1))
         done += len(rows)
-    ids, weights = np.arange(length) < sizes[:, None], np.ones(count, np.float32)
-    return {"inputs": inputs, "segment_ids": ids, "targets": targets, "weights": weights}
+
+    def take(at: np.ndarray) -> Batch:
+        inputs, weights = tokens[at].astype(np.int32), np.ones(len(at), np.float32)
+        ids = inputs != PADDING
+        return {"inputs": inputs, "segment_ids": ids, "targets": targets[at], "weights": weights}
+
+    return Examples(count, take)
 
 
 def listops(data: DataConfig) -> Task:
-    if data.length > LONGEST:
-        raise RunError(f"data.length: listops takes at most {LONGEST}, got {data.length}")
-    train, valid, test = generated.splits(functools.partial(draw, data.length), data, SHORTEST)
-    labels = valid.take(np.arange(valid.count))["targets"]
+    if not SHORTEST <= data.length <= LONGEST:
+        raise RunError(f"data.length: listops takes {SHORTEST} to {LONGEST}, got {data.length}")
+    counts = data.train_examples, data.eval_examples, data.eval_examples
+    train, valid, test = (
+        _examples(data.length, *pair) for pair in zip(SPLITS, counts, strict=True)
+    )
+    seen, scored = (
+        s.take(np.arange(min(s.count, PRIOR_EXAMPLES)))["targets"] for s in (train, valid)
+    )
     spec = Spec(data.length, len(TOKENS), 0, DIGITS, "mean", padded=True)
-    return Task(spec, train, valid, test, prior_loss(labels, labels, DIGITS))
+    return Task(spec, train, valid, test, prior_loss(seen, scored, DIGITS))
