@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import pytest
 from flax import nnx
+from jax import export
 
 from structured_mixers import attention, bidiagonal, causal_conv, conv, gkp, layers, toeplitz
 
@@ -104,8 +105,8 @@ def faults(function, *shapes):
         return jax.value_and_grad(total, range(len(shapes)))(*arguments)
 
     arguments = [jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes]
-    export = jax.export.export(jax.jit(value_and_gradients), platforms=("tpu", "cuda"))
-    lines = export(*arguments).mlir_module().splitlines()
+    exporter = export.export(jax.jit(value_and_gradients), platforms=("tpu", "cuda"))
+    lines = exporter(*arguments).mlir_module().splitlines()
     code = [line for line in lines if not line.startswith("#loc")]
     products = [line for line in code if re.search(r"stablehlo\.(dot|convolution)", line)]
     found = {
@@ -124,4 +125,4 @@ def test_the_checks_can_fail(x64):
     assert faults(lambda a: a @ a, (4, 4)) == ["default precision"]
     assert faults(lambda a: a.astype(jnp.float64), (4,)) == ["float64"]
     with pytest.raises(NotImplementedError, match="host_callbacks"):
-        jax.export.export(jax.jit(lambda a: jax.pure_callback(abs, a, a)))(jnp.ones(4))
+        export.export(jax.jit(lambda a: jax.pure_callback(abs, a, a)))(jnp.ones(4))
