@@ -131,7 +131,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     arguments.overrides = [*getattr(arguments, "overrides", []), *rest]
     keep_freed_memory()
-    logging.basicConfig(format="%(message)s")
+    logging.basicConfig(format="%(message)s", force=True)  # An import may have set its own.
     # As with `python -m`, a mixer in the current folder can be imported.
     sys.path.append(os.getcwd())
     try:
