@@ -15,7 +15,8 @@ from structured_mixers.conv.api import HIGHEST
 from structured_mixers.conv.problem import Precision
 from structured_mixers.layers.base import Activations, Layer, value
 
-INITIAL_LOGIT = math.log(0.25 / 0.75)
+INITIAL_GATE = 0.25
+INITIAL_LOGIT = math.log(INITIAL_GATE / (1 - INITIAL_GATE))
 # Without a spread, factors with shared gates get equal gradients and never come apart.
 INITIAL_NOISE = 0.1
 LONGEST_IMPLICIT_LOGIT = 3.0

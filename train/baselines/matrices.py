@@ -11,9 +11,9 @@ from scipy.stats import binom
 from structured_mixers import checks, segments
 from structured_mixers.conv.api import HIGHEST
 from structured_mixers.layers.base import Activations, Layer, value
+from structured_mixers.layers.bidiagonal import INITIAL_GATE
 from structured_mixers.train.baselines.lags import Convolution
 
-INITIAL_GATE = 0.25
 INITIAL_NOISE = 0.01
 MAX_DENSE_LENGTH = 2**13
 
