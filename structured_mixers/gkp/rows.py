@@ -121,15 +121,16 @@ def _mixture(params: Array, logits: Array) -> Array:
 
     @jax.checkpoint
     def add_row(carry: tuple, step: tuple) -> tuple[tuple, None]:
-        (state, total), (n, share) = carry, step
+        (state, total), (n, share, log_first) = carry, step
         state = ratios.advance(scaled.triples, state, n[None])
-        log_weights = _from_log_ratios(ratios.logarithms(state), scaled, n)
+        log_weights = _from_log_ratios(ratios.logarithms(state, log_first), scaled, n)
         return (state, total + share[:, None] * jnp.exp(log_weights)), None
 
     # Checkpointing blocks of sqrt(depth) rows keeps the gradient's memory at depth^1.5.
     block = math.isqrt(depth)
     idle = -depth % block
-    steps = jnp.arange(1 - idle, depth + 1), jnp.pad(shares, ((idle, 0), (0, 0)))
+    by_row = shares, jnp.cumsum(ratios.first_steps(scaled.triples, depth), axis=0)
+    steps = jnp.arange(1 - idle, depth + 1), *(jnp.pad(v, ((idle, 0), (0, 0))) for v in by_row)
     blocks = jax.tree.map(lambda v: v.reshape(len(v) // block, block, *v.shape[1:]), steps)
     first = ratios.start(scaled.triples, depth), ratios.start(scaled.triples, depth + 1).banked
     (_, total), _ = lax.scan(jax.checkpoint(functools.partial(lax.scan, add_row)), first, blocks)
