@@ -59,9 +59,11 @@ def sequential(lower: Gates, upper: Gates, line: Line) -> Float[Array, "*batch l
 def _product(earlier: Band, later: Band, ahead: int, line: Line) -> Band:
     """Written out lag by lag, so that neither it nor its gradient has a loop or a reduction."""
     lags: list[list[Array]] = [[] for _ in range(len(earlier) + len(later) - 1)]
-    for j, weight in enumerate(later):
-        for i, source in enumerate(line.shift(earlier, j - ahead, 1)):
-            lags[i + j].append(weight * source)
+    # The gradient of indexing would pad every lag back to the whole band. That of unstack stacks.
+    sources = jnp.unstack(earlier)
+    for j, weight in enumerate(jnp.unstack(later)):
+        for i, source in enumerate(sources):
+            lags[i + j].append(weight * line.shift(source, j - ahead, 1))
     return jnp.stack([functools.reduce(jnp.add, terms) for terms in lags])
 
 
