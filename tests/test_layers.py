@@ -284,3 +284,11 @@ def test_bad_arguments_are_named():
         build("gkp")(np.ones((3, 4)))
     with pytest.raises(ValueError, match="state: expected memory of shape"):
         build("gkp").step(np.ones((2, 1, 8)), build("gkp").init_state(3))
+
+
+def test_every_state_space_head_starts_with_a_state_of_similar_size(rng):
+    options = {"heads": 4, "state_size": 8, "num_lower": 2, "num_upper": 2}
+    layer = layers.BidiagonalSSM(32, rngs=nnx.Rngs(0), **options)
+    _, state = layer.step(normal(rng, 16, 400, 32), layer.init_state(16))
+    sizes = np.reshape(state.memory, (16, 4, 8)).std((0, 2))
+    assert sizes.min() > 0.5 * sizes.max()

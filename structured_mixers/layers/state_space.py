@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float
@@ -13,7 +14,23 @@ from structured_mixers.conv.problem import Precision
 from structured_mixers.layers.base import Activations, Layer, project, value
 from structured_mixers.layers.bidiagonal import initial_logits
 
-LEAK_LOGITS = (1.0, -5.0)  # From about one step of memory to about 150.
+LEAK_LOGITS = (-1.0, -5.0)  # From about four steps of memory to about 150.
+
+
+def initial_leaks(heads: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each head's leak logit, and the square root of its leak.
+
+    A head that remembers 1/g steps averages its input down to sqrt(g) of its size, and applies T
+    1/g times, which evens out its state. So B starts larger by that root, and the gates smaller.
+    """
+    logits = np.linspace(*LEAK_LOGITS, heads, dtype=np.float32)
+    return logits, (1 + np.exp(-logits)) ** -0.5
+
+
+def amplify(inputs: nnx.Linear, roots: np.ndarray) -> None:
+    kernel = inputs.kernel[...]
+    gains = np.repeat(1 / roots, kernel.shape[1] // len(roots))
+    inputs.kernel[...] = (kernel * gains[None]).astype(kernel.dtype)
 
 
 class BidiagonalSSM(Layer):
@@ -50,11 +67,14 @@ class BidiagonalSSM(Layer):
         checks.option("method", method, recurrent.METHODS)
         self.state_size, self.num_lower, self.leak = state_size, num_lower, leak
         self.boundary, self.method = boundary, method
-        shape = (state_size, heads, num_lower + num_upper)
-        self.bidiagonal_logits = self._param(initial_logits(rngs, shape))
+        leak_logits, roots = initial_leaks(heads)
+        roots = roots if leak else np.ones_like(roots)
+        logits = initial_logits(rngs, (state_size, heads, num_lower + num_upper))
+        self.bidiagonal_logits = self._param(logits + np.log(roots)[None, :, None])
         if leak:
-            self.bidiagonal_leak_logits = self._param(jnp.linspace(*LEAK_LOGITS, heads))
+            self.bidiagonal_leak_logits = self._param(jnp.asarray(leak_logits))
         self.inputs = self._linear(features, heads * state_size, rngs, use_bias=False)
+        amplify(self.inputs, roots)
         self.output = self._linear(heads * state_size, features, rngs)
 
     def __call__(self, x: ArrayLike, segment_ids: ArrayLike | None = None) -> Activations:

@@ -18,9 +18,11 @@ INITIAL_NOISE = 0.01
 MAX_DENSE_LENGTH = 2**13
 
 
-def initial_band(num_lower: int, num_upper: int) -> Float[np.ndarray, " lags"]:
+def initial_band(
+    num_lower: int, num_upper: int, gate: float = INITIAL_GATE
+) -> Float[np.ndarray, " lags"]:
     """Lags -num_upper ... num_lower of the bidiagonal layer as it starts."""
-    lower, upper = (binom.pmf(np.arange(n + 1), n, INITIAL_GATE) for n in (num_lower, num_upper))
+    lower, upper = (binom.pmf(np.arange(n + 1), n, gate) for n in (num_lower, num_upper))
     return np.convolve(lower, upper[::-1])
 
 

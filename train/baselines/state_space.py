@@ -7,15 +7,17 @@ from flax import nnx
 from jax import lax
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float
+from scipy.special import expit
 
 from structured_mixers import bidiagonal, checks, streaming
 from structured_mixers.bidiagonal.recurrent import recur
 from structured_mixers.conv.api import HIGHEST
 from structured_mixers.layers.base import Activations, Layer, project, value
-from structured_mixers.layers.state_space import LEAK_LOGITS
+from structured_mixers.layers.bidiagonal import INITIAL_LOGIT
+from structured_mixers.layers.state_space import amplify, initial_leaks
 from structured_mixers.train.baselines.matrices import initial_band
 
-MEMORY_STEPS = (1.0, 150.0)  # As in the bidiagonal state-space layer.
+MEMORY_STEPS = (1.0, 150.0)  # As far back as the bidiagonal state-space layer.
 
 
 class _StateSpace(Layer):
@@ -119,11 +121,16 @@ class FreeSSM(_StateSpace):
         checks.count("num_lower", num_lower, 0)
         checks.count("num_upper", num_upper, 0)
         self.num_lower, self.num_upper, self.dense = num_lower, num_upper, dense
-        band = initial_band(num_lower, num_upper)
-        start = np.sum([w * np.eye(state_size, k=num_upper - j) for j, w in enumerate(band)], 0)
-        entries = (start / start.sum(1, keepdims=True))[self._free()]
-        self.transition = self._param(jnp.tile(entries, (heads, 1)))
-        self.structured_leak_logits = self._param(jnp.linspace(*LEAK_LOGITS, heads))
+        leak_logits, roots = initial_leaks(heads)
+        gates = expit(INITIAL_LOGIT + np.log(roots))
+        self.transition = self._param(jnp.asarray([self._start(gate) for gate in gates]))
+        self.structured_leak_logits = self._param(jnp.asarray(leak_logits))
+        amplify(self.inputs, roots)
+
+    def _start(self, gate: float) -> np.ndarray:
+        band = enumerate(initial_band(self.num_lower, self.num_upper, gate))
+        start = np.sum([w * np.eye(self.state_size, k=self.num_upper - j) for j, w in band], 0)
+        return (start / start.sum(1, keepdims=True))[self._free()]
 
     def _free(self) -> tuple[np.ndarray, ...]:
         ones = np.ones((self.state_size, self.state_size))
