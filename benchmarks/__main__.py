@@ -13,6 +13,7 @@ os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Quiets PyTorch's memory profil
 from structured_mixers.benchmarks import (
     bidiagonal_cases,
     conv_cases,
+    growth_cases,
     kernel_cases,
     model_cases,
     random_cases,
@@ -32,7 +33,8 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("runs/benchmarks"))
     arguments = parser.parse_args()
 
-    table = [group.cases() for group in (conv_cases, kernel_cases, bidiagonal_cases, model_cases)]
+    fixed = conv_cases, kernel_cases, bidiagonal_cases, model_cases, growth_cases
+    table = [group.cases() for group in fixed]
     random = [random_cases.cases(arguments.seed)]
     groups = {"all": table + random, "table": table, "random": random}[arguments.suite]
     cases = [case for case in itertools.chain(*groups) if re.search(arguments.only, case.name)]
