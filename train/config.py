@@ -23,6 +23,7 @@ class DataConfig:
     cache: str = "~/.cache/structured_mixers"
     train_examples: int = 96_000
     eval_examples: int = 1024
+    eval_limit: int | None = None
     masked: float = 0.5
     noise: float = 0.2
 
@@ -79,6 +80,7 @@ RANGES = {
     "data.length": (1, 2**20),
     "data.train_examples": (1, 10**7),
     "data.eval_examples": (1, 10**7),
+    "data.eval_limit": (1, math.inf),
     "data.masked": (0, 1),
     "data.noise": (0, 1000),
     "model.dropout": (0, 0.99),
@@ -163,7 +165,7 @@ def _check_keys(settings: Any, schema: type) -> None:
 def _check_values(config: Config) -> None:
     for key, (low, high) in RANGES.items():
         value: Any = functools.reduce(getattr, key.split("."), config)
-        if not low <= value <= high:
+        if value is not None and not low <= value <= high:
             raise RunError(f"{key}: expected a value from {low} to {high}, got {value}")
     if config.batch_size * config.data.length > MAX_TOKENS:
         raise RunError(f"batch_size times data.length must be at most {MAX_TOKENS}")

@@ -7,7 +7,7 @@ from typing import Any
 
 from structured_mixers.layers.collect import outermost
 from structured_mixers.train import checkpoints, tasks
-from structured_mixers.train.config import load_config
+from structured_mixers.train.config import Config, DataConfig, load_config
 from structured_mixers.train.devices import Devices
 from structured_mixers.train.errors import RunError, unknown
 from structured_mixers.train.mixers import Mixers
@@ -16,14 +16,17 @@ from structured_mixers.train.scoring import Scorer
 from structured_mixers.train.steps import Trainer
 from structured_mixers.train.workdir import Workdir
 
-DATA_KEYS = ("length", "train_examples", "dir", "file", "cache", "eval_examples", "masked", "noise")
-EVALUATION_KEYS = ("max_lag", "batch_size", *(f"data.{key}" for key in DATA_KEYS))
+DATA_KEYS = tuple(f"data.{field.name}" for field in dataclasses.fields(DataConfig))
+EVALUATION_KEYS = ("max_lag", "batch_size", *DATA_KEYS)
 
 
 def load(workdir: str | Path, mixers: Mixers = None) -> Backbone:
     """The model in a run folder's newest readable checkpoint. It needs none of the run's data."""
     folder = Workdir(workdir)
-    trainer = Trainer(folder.config(), folder.spec(), mixers)
+    return restore(Trainer(folder.config(), folder.spec(), mixers), folder)
+
+
+def restore(trainer: Trainer, folder: Workdir) -> Backbone:
     return trainer.evaluation_model(checkpoints.restore(folder.checkpoints, trainer.shapes)[1])
 
 
@@ -43,21 +46,32 @@ def evaluate(
     `overrides` may change `batch_size` and anything under `data`, such as `data.length`.
     `max_lag=N` first grows every mixer that has a `grow` method.
     """
-    check_overrides(overrides)
-    max_lags = [override for override in overrides if override.startswith("max_lag=")]
-    settings = ["accumulate=1", *(override for override in overrides if override not in max_lags)]
-    config = load_config(Workdir(workdir).config(), settings)
-    task, model = tasks.load_task(config), load(workdir, mixers)
-    if dataclasses.replace(task.spec, length=model.spec.length) != model.spec:
-        raise RunError(f"this data has another vocabulary than {workdir} was trained on")
-    scorer = Scorer(Devices(config))
-    try:
-        if max_lags:
-            _grow(model, int(max_lags[-1].partition("=")[2]))
-        scores = {split: scorer.score(model, getattr(task, split)) for split in ("valid", "test")}
-    except ValueError as error:
-        raise RunError(f"this model cannot be scored that way: {error}") from error
-    return scores | {"trivial_loss": task.trivial_loss}
+    return Evaluation(Workdir(workdir).config(), overrides).score(load(workdir, mixers))
+
+
+class Evaluation:
+    """The data and the compiled scorer for some overrides, which a study's seeds share."""
+
+    def __init__(self, trained_with: Config, overrides: Sequence[str]) -> None:
+        check_overrides(overrides)
+        max_lags = [override for override in overrides if override.startswith("max_lag=")]
+        self.max_lag = int(max_lags[-1].partition("=")[2]) if max_lags else None
+        settings = [override for override in overrides if override not in max_lags]
+        config = load_config(trained_with, ["accumulate=1", *settings])
+        self.task, self.scorer = tasks.load_task(config), Scorer(Devices(config))
+
+    def score(self, model: Backbone) -> dict[str, Any]:
+        """With a `max_lag`, this grows the model in place."""
+        if dataclasses.replace(self.task.spec, length=model.spec.length) != model.spec:
+            raise RunError("this data has another vocabulary than the model was trained on")
+        splits = {"valid": self.task.valid, "test": self.task.test}
+        try:
+            if self.max_lag is not None:
+                _grow(model, self.max_lag)
+            scores = {name: self.scorer.score(model, split) for name, split in splits.items()}
+        except ValueError as error:
+            raise RunError(f"this model cannot be scored that way: {error}") from error
+        return scores | {"trivial_loss": self.task.trivial_loss}
 
 
 def _grow(model: Backbone, max_lag: int) -> None:

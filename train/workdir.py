@@ -15,7 +15,7 @@ import filelock
 import jax
 
 from structured_mixers.train import devices
-from structured_mixers.train.config import Config, flatten, load_config, to_yaml
+from structured_mixers.train.config import RANGES, Config, flatten, load_config, to_yaml
 from structured_mixers.train.errors import InUse, RunError
 from structured_mixers.train.mixers import options_key
 from structured_mixers.train.tasks.base import Spec, Task
@@ -36,8 +36,9 @@ CONTENTS = ("config.yaml", "metrics.jsonl", "result.json", "checkpoints", "tenso
 
 def identity(config: Config, task: Task) -> dict[str, Any]:
     """What makes a run the run it is."""
-    settings = flatten(dataclasses.asdict(config))
-    kept = {key: value for key, value in settings if key not in MAY_CHANGE and value != {}}
+    settings = list(flatten(dataclasses.asdict(config)))
+    unset = [key for key, value in settings if value == {} or (value is None and key in RANGES)]
+    kept = {key: value for key, value in settings if key not in (*MAY_CHANGE, *unset)}
     return kept | {CHECKSUM: task.fingerprint}
 
 

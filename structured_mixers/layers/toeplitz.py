@@ -33,6 +33,11 @@ def _causal_kernel(f0: Array, u: Array, *, form: tuple[float, float, bool], taps
     return toeplitz.causal_kernel(f0, _coefficients(u, *form), taps)
 
 
+def gain_diagnostics(smallest: Array, largest: Array) -> dict[str, Array]:
+    """From the extremes of a kernel's frequency response. The ratio ignores its overall scale."""
+    return {"smallest_gain": smallest, "gain_ratio": smallest / largest}
+
+
 class ToeplitzMixer(Layer):
     """Multiplies each head by T(e^f), or by its causal factor, with c_k = u_k / (k + eps)^power.
 
@@ -137,7 +142,9 @@ class ToeplitzMixer(Layer):
         return self.penalty_weight * per_head.mean(-1).sum()
 
     def diagnostics(self, length: int) -> dict[str, Array]:
-        return toeplitz.diagnostics(*self.symbol(), length)
+        found = toeplitz.diagnostics(*self.symbol(), length)
+        bounds = (found[f"eigenvalue_{side}_bound"] for side in ("lower", "upper"))
+        return found | gain_diagnostics(*(jnp.sqrt(b) if self.causal else b for b in bounds))
 
     def grow(self, max_lag: int) -> None:
         """Raise `max_lag` in place, if there is one. Make new states afterwards."""

@@ -5,8 +5,10 @@ import pytest
 from flax import nnx
 from jax import lax
 from reference import assert_close, normal
+from scipy.linalg import toeplitz
+from scipy.special import expit
 
-from structured_mixers import bidiagonal, causal_conv
+from structured_mixers import bidiagonal, causal_conv, layers
 from structured_mixers.train import baselines, costs, metrics
 from structured_mixers.train.config import ModelConfig
 from structured_mixers.train.mixers import BUILT_IN, build_mixer
@@ -60,12 +62,33 @@ def test_the_diagonal_ssm_is_its_recurrence(rng):
 
 
 def test_free_transitions_start_as_the_bidiagonal_one():
-    expected = bidiagonal.to_dense(np.full((1, 2), 0.25), np.full((1, 1), 0.25), 8)[0, 3:-3]
     for dense, entries in ((False, 28), (True, 64)):
-        options = {"state_size": 8, "num_lower": 2, "num_upper": 1, "dense": dense}
-        layer = baselines.FreeSSM(4, heads=1, rngs=nnx.Rngs(0), **options)
-        assert layer.transition.shape == (1, entries)
-        assert_close(layer.kernel(1)[0, 3:-3], expected)
+        options = {"heads": 2, "state_size": 8, "num_lower": 2, "num_upper": 1}
+        ours = layers.BidiagonalSSM(64, rngs=nnx.Rngs(0), **options)
+        free = baselines.FreeSSM(64, rngs=nnx.Rngs(0), dense=dense, **options)
+        assert free.transition.shape == (2, entries)
+        odds = np.sqrt(expit([-1, -5])) / 3
+        gates = (odds / (1 + odds))[:, None]
+        expected = bidiagonal.to_dense(gates.repeat(2, 1), gates, 8)[:, 3:-3]
+        assert_close(free.kernel(1)[:, 3:-3], expected)
+        # The layer's own gates also have noise.
+        np.testing.assert_allclose(ours.kernel(1)[:, 3:-3], expected, atol=0.05)
+        scales = [np.reshape(m.inputs.kernel[...], (64, 2, 8)).std((0, 2)) for m in (ours, free)]
+        np.testing.assert_allclose(*scales, rtol=0.15)
+
+
+def test_gains_are_the_extreme_eigenvalues_of_a_long_matrix():
+    options = {"heads": 2, "modes": 2, "rngs": nnx.Rngs(0)}
+    for causal in (False, True):
+        ours = layers.ToeplitzMixer(2, causal=causal, **options)
+        column = np.asarray(ours.kernel(200), float)
+        free = baselines.FreeKernel(2, heads=2, max_lag=1, ahead=0, rngs=nnx.Rngs(0))
+        free.lag_weights = nnx.Param(column if causal else np.c_[column[:, :0:-1], column])
+        matrices = [toeplitz(c, 0 * c if causal else c) for c in column]
+        singular = np.linalg.svd(matrices, compute_uv=False)
+        for found in (ours.diagnostics(200), free.diagnostics(200)):
+            np.testing.assert_allclose(found["smallest_gain"], singular[:, -1], 1e-2)
+            np.testing.assert_allclose(found["gain_ratio"], singular[:, -1] / singular[:, 0], 1e-2)
 
 
 @pytest.mark.parametrize("name", ["softmax_lags", "free_toeplitz"])

@@ -140,6 +140,12 @@ def test_a_run_folder_of_format_1_opens_and_continues(tmp_path):
     assert logged(folder, "loss")[30] == pytest.approx(stored["valid"]["loss"], rel=0.2)
 
 
+def test_a_new_setting_left_unset_keeps_the_default_folder():
+    config = train.load_config(RELEASED / "config.yaml")
+    path = train.workdir.default_path(config, train.tasks.load_task(config))
+    assert path.name == "copy-gkp-toeplitz-bidiagonal-12023ac4"
+
+
 def test_a_later_format_asks_for_an_upgrade(folder):
     (folder / "run.json").write_text('{"format_version": 99}')
     with pytest.raises(train.RunError, match="upgrade"):

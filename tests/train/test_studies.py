@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import nnx
+from reference import assert_close
 
 from structured_mixers import train
 from structured_mixers.train import verify
@@ -70,6 +71,19 @@ def test_a_study_in_two_parts_reaches_verdicts_and_resumes(tmp_path, monkeypatch
         compare(STUDY | {"claims": [CLAIM | {"metric": "valid.loss"}, STUDY["claims"][1]]})
 
 
+def test_a_comparison_under_other_conditions_and_a_task_left_unmatched(tmp_path):
+    longer = CLAIM | {"evaluate": ["data.length=48"]}
+    study = STUDY | {"seeds": 2, "learning_rates": [1e-2], "claims": [CLAIM, longer]}
+    study["descriptive"] = [longer | {"metric": "change.test.loss"}]
+    overrides = ["data.eval_examples=8", "tasks.reconstruct.match=none"]
+    results = train.compare(study, {"scale": Scale}, overrides=overrides)
+    assert [(arm["match"], arm["mlp"]) for arm in results["arms"]] == [("none", 8)] * 2
+    before, after = (claim["scores"] for claim in results["claims"])
+    again = train.evaluate("runs/study/reconstruct/band/seed-1", overrides=longer["evaluate"])
+    assert after[1] == again["test"]["loss"] != before[1]
+    assert_close(results["descriptive"][0]["scores"], np.subtract(after, before))
+
+
 def test_matching_in_multiply_adds():
     configs = {m: train.load_config("copy", [f"model.mixer={m}"]) for m in ("attention", "banded")}
     arms = matching.match(configs, "multiply_adds", load_task(configs["banded"]), None)
@@ -113,6 +127,9 @@ def test_verdicts(shift, margin, expected):
         ({"claims": [{k: v for k, v in CLAIM.items() if k != "worst"}]}, "worst"),
         ({"arms": {"../up": {}}}, "name a folder"),
         ({"arms": STUDY["arms"] | {"long": {"steps": 99}}}, "arms share"),
+        ({"claims": [CLAIM | {"metric": "change.test.loss"}]}, "needs overrides"),
+        ({"claims": [CLAIM | {"metric": "gradient_spikes", "evaluate": ["max_lag=9"]}]}, "only"),
+        ({"tasks": {"reconstruct": {"match": "paramters"}}}, "did you mean 'parameters'"),
         ({"sedes": 8}, "did you mean 'seeds'"),
     ],
 )
@@ -123,9 +140,9 @@ def test_a_flawed_study_is_refused(change, message):
 
 @pytest.mark.parametrize("name", presets("studies"))
 def test_every_built_in_study_loads(name):
-    study = load_study(name, ["steps=7", "seeds=9"])
+    study = load_study(name, ["steps=7", "seeds=11"])
     steps = {study.config(task, arm).steps for task in study.tasks for arm in study.arms_on(task)}
-    assert (steps, study.seeds) == ({7}, 9)
+    assert (steps, study.seeds) == ({7}, 11)
 
 
 def test_the_mechanism_checks_hold(capsys):

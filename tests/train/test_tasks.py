@@ -194,3 +194,16 @@ def test_downloads_happen_once_and_are_checksummed(tmp_path, monkeypatch):
                 locate(name)
         server.shutdown()
     assert [path.name for path in (tmp_path / "downloads").iterdir()] == ["good"]
+
+
+def test_eval_limit_keeps_the_same_distinct_examples_for_every_seed():
+    def targets(*overrides):
+        split = load_task(train.load_config("adding", ["data.eval_examples=40", *overrides])).test
+        return split.take(np.arange(split.count))["targets"].tolist()
+
+    whole, few = targets(), targets("data.eval_limit=10")
+    assert few == targets("data.eval_limit=10", "seed=3") != whole[:10]
+    assert len(set(few) & set(whole)) == 10
+    assert targets("data.eval_limit=41") == whole
+    with pytest.raises(train.RunError, match="eval_limit"):
+        targets("data.eval_limit=0")

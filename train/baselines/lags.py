@@ -11,9 +11,11 @@ from structured_mixers import checks, conv, gkp, streaming
 from structured_mixers.conv.api import HIGHEST
 from structured_mixers.layers.base import Activations, Layer, value
 from structured_mixers.layers.gkp import UNUSED_ROW_LOGIT
+from structured_mixers.layers.toeplitz import gain_diagnostics
 from structured_mixers.toeplitz.symbol import resize
 
 MAX_LAG = 2**20
+GAINS_PER_LAG = 16
 
 
 class Convolution(Layer):
@@ -38,8 +40,11 @@ class Convolution(Layer):
         return resize(self.weights()[:, self.ahead :], length)
 
     def diagnostics(self, length: int) -> dict[str, Array]:
-        """The shape of the weights' magnitudes, in the measures of a GKP row."""
-        return gkp.diagnostics(jnp.abs(self.weights()[:, self.ahead :]))
+        """The weights' magnitudes in the measures of a GKP row, and their frequency response."""
+        weights = self.weights()
+        gains = jnp.abs(jnp.fft.rfft(weights, GAINS_PER_LAG * weights.shape[1]))
+        shape = gkp.diagnostics(jnp.abs(weights[:, self.ahead :]))
+        return shape | gain_diagnostics(gains.min(1), gains.max(1))
 
     def init_state(self, batch: int) -> streaming.State:
         if self.ahead:

@@ -64,7 +64,7 @@ def _plan(study: Study, mixers: Mixers, root: Path) -> Arms:
     for name in filter(study.arms_on, study.tasks):
         configs = {arm: study.config(name, arm) for arm in study.arms_on(name)}
         task = tasks.load_task(next(iter(configs.values())))
-        for arm, matched in matching.match(configs, study.match, task, mixers).items():
+        for arm, matched in matching.match(configs, study.match_on(name), task, mixers).items():
             arms[name, arm] = Runs(study, name, arm, task, matched, mixers, root)
     return arms
 
@@ -114,6 +114,7 @@ def _analyse(study: Study, arms: Arms) -> dict[str, Any]:
         claim |= {"corrected_p": p, "verdict": statistics.verdict(claim, p, claim["margin"])}
     summaries = [
         {"task": task, "arm": arm, "mlp": runs.arm.config.model.mlp, "lr": runs.learning_rate()}
+        | {"match": study.match_on(task), "trivial_loss": runs.task.trivial_loss}
         | runs.arm.counts
         | {"diverged": sum(map(runs.diverged, runs.reported()))}
         for (task, arm), runs in arms.items()

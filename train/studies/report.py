@@ -15,6 +15,8 @@ from structured_mixers.train.studies.runs import Runs
 from structured_mixers.train.workdir import write_whole
 
 SMOOTHING_SHARE = 50
+KERNELS_PER_ROW = 4
+COLOURS, LINE_STYLES = 10, ("-", "--", "-.")  # Matplotlib repeats its colours after ten.
 EFFECT_HEADER = ("Claim", "Task", "Metric", "Arm", "Against", "Gain", "95% interval", "Gain / sd")
 
 
@@ -43,10 +45,13 @@ def _effect(row: dict[str, Any]) -> list[str]:
 
 
 def _figure(arms: list[Runs]) -> Figure:
-    figure = Figure(figsize=(max(10, 3 * len(arms)), 7), layout="constrained")
-    curves, kernels = figure.subfigures(2, squeeze=False)[:, 0]
+    columns, rows = min(len(arms), KERNELS_PER_ROW), -(-len(arms) // KERNELS_PER_ROW)
+    figure = Figure(figsize=(12, 4 + 2.5 * rows), layout="constrained")
+    curves, kernels = figure.subfigures(2, squeeze=False, height_ratios=[4, 2.5 * rows])[:, 0]
     by_step, by_time = curves.subplots(1, 2, sharey=True)
-    for runs, ax in zip(arms, kernels.subplots(1, len(arms), squeeze=False)[0], strict=True):
+    for index, runs in enumerate(arms):
+        ax = kernels.add_subplot(rows, columns, index + 1)
+        style = LINE_STYLES[index // COLOURS % len(LINE_STYLES)]
         folders = [runs.folder(slot) for slot in runs.reported() if not runs.diverged(slot)]
         if not folders:
             ax.set_axis_off()
@@ -54,23 +59,25 @@ def _figure(arms: list[Runs]) -> Figure:
         logs = [[(row["loss"], row["seconds"]) for row in folder.metrics()] for folder in folders]
         loss, seconds = np.median(logs, axis=0).T
         loss = uniform_filter1d(loss, max(1, len(loss) // SMOOTHING_SHARE))
-        by_step.plot(np.arange(1, len(loss) + 1), loss, label=runs.arm_name)
-        by_time.plot(seconds, loss)
-        pictures.first_kernel(trained.load(folders[0].path, runs.mixers), runs.arm_name, ax)
+        by_step.plot(np.arange(1, len(loss) + 1), loss, style, label=runs.arm_name)
+        by_time.plot(seconds, loss, style)
+        pictures.first_kernel(trained.restore(runs.trainer, folders[0]), runs.arm_name, ax)
+    for ax in (by_step, by_time):
+        ax.axhline(arms[0].task.trivial_loss, color="grey", linestyle=":", label="no mixing")
     by_step.set(xlabel="step", ylabel="training loss (median of seeds)", yscale="log")
     by_time.set(xlabel="seconds, without compiling")
-    by_step.legend()
+    curves.legend(*by_step.get_legend_handles_labels(), loc="outside right upper")
     return figure
 
 
 def write(results: dict[str, Any], arms: list[Runs], root: Path) -> None:
     verdicts = [[*_effect(c), f"{c['corrected_p']:.4f}", c["verdict"]] for c in results["claims"]]
-    columns = ("task", "arm", "parameters", "multiply_adds", "mlp", "lr", "diverged")
+    columns = ("task", "arm", "match", "parameters", "multiply_adds", "mlp", "lr", "diverged")
     sections = [
         "# Study report",
-        f"{results['seeds']} paired seeds on {_text(results['device'])}; arms matched in "
-        f"{_text(results['match'])}. A positive gain favours the arm. p is from the exact paired "
-        "permutation test, with Holm's correction over the claims.",
+        f"{results['seeds']} paired seeds on {_text(results['device'])}. A positive gain favours "
+        "the arm. p is from the exact paired permutation test, with Holm's correction over the "
+        "claims.",
         "## Claims",
         _table([*EFFECT_HEADER, "p", "Verdict"], verdicts),
     ]

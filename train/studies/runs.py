@@ -16,7 +16,7 @@ from structured_mixers.train.errors import Diverged, unknown
 from structured_mixers.train.mixers import Mixers
 from structured_mixers.train.steps import Trainer
 from structured_mixers.train.studies.matching import Arm
-from structured_mixers.train.studies.study import FIRST_TUNING_SEED, Comparison, Study
+from structured_mixers.train.studies.study import CHANGE, FIRST_TUNING_SEED, Comparison, Study
 from structured_mixers.train.tasks.base import Task
 from structured_mixers.train.workdir import Workdir, to_json, write_whole
 
@@ -34,6 +34,7 @@ class Runs:
     arm: Arm
     mixers: Mixers
     root: Path
+    evaluations: dict[str, trained.Evaluation] = dataclasses.field(default_factory=dict)
 
     def tuning(self) -> list[Slot]:
         """Empty if there is nothing to choose between."""
@@ -88,13 +89,11 @@ class Runs:
         except Diverged as error:
             write_whole(folder.path / DIVERGED, to_json({"reason": str(error)}))
             return
-        paths = [
-            f"data.{key}={json.dumps(getattr(config.data, key))}"
-            for key in ("dir", "file", "cache")
-        ]
         for path, overrides in self._outputs(slot).items():
             if not path.exists():
-                scores = trained.evaluate(folder.path, self.mixers, overrides=[*paths, *overrides])
+                if path.name not in self.evaluations:
+                    self.evaluations[path.name] = trained.Evaluation(self.arm.config, overrides)
+                scores = self.evaluations[path.name].score(trained.restore(self.trainer, folder))
                 write_whole(path, to_json(scores, indent=2))
 
     def scores(self, comparison: Comparison) -> np.ndarray:
@@ -105,18 +104,21 @@ class Runs:
     def _score(self, slot: Slot, comparison: Comparison) -> float:
         if self.diverged(slot):
             return math.nan
+        metric = comparison.metric.removeprefix(CHANGE)
+        before = 0 if metric == comparison.metric else self._read(slot, metric, [])
+        return self._read(slot, metric, comparison.evaluate) - before
+
+    def _read(self, slot: Slot, metric: str, overrides: list[str]) -> float:
         found: dict[str, list[Any]] = {}
-        for key, value in flatten(json.loads(self._output(slot, comparison.evaluate).read_text())):
+        for key, value in flatten(json.loads(self._output(slot, overrides).read_text())):
             # A diagnostic is averaged over the layers and heads that report it.
             name = (
                 f"diagnostics.{key.rpartition('.')[2]}" if key.startswith("diagnostics.") else key
             )
             found.setdefault(name, []).append(value)
-        if comparison.metric not in found:
-            raise unknown(
-                f"metric of {self.arm_name} on {self.task_name}", comparison.metric, found
-            )
-        return float(np.mean([np.array(value, float).mean() for value in found[comparison.metric]]))
+        if metric not in found:
+            raise unknown(f"metric of {self.arm_name} on {self.task_name}", metric, found)
+        return float(np.mean([np.array(value, float).mean() for value in found[metric]]))
 
     def _output(self, slot: Slot, overrides: list[str]) -> Path:
         digest = hashlib.sha256(json.dumps(overrides).encode()).hexdigest()[:8]

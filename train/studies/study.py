@@ -17,6 +17,7 @@ from structured_mixers.train.trained import check_overrides
 MATCHES = ("parameters", "multiply_adds", "none")
 MOST_SEEDS = 16  # The exact test goes through 2^seeds sign patterns.
 FIRST_TUNING_SEED = 1000
+CHANGE = "change."  # Before a metric: its value under `evaluate`, less its value as trained.
 METRICS = (
     *(
         f"{split}.{score}"
@@ -65,9 +66,12 @@ class Study:
         pairs = [(c.arm, c.against) for c in self.comparisons() if c.task == task]
         return [arm for arm in self.arms if any(arm in pair for pair in pairs)]
 
+    def match_on(self, task: str) -> str:
+        return self.tasks[task].get("match", self.match)
+
     def config(self, task: str, arm: str | None = None) -> Config:
         """The task's preset, then the task's settings, the arm's, and those for all runs."""
-        own = dict(self.tasks[task])
+        own = {key: value for key, value in self.tasks[task].items() if key != "match"}
         preset = own.pop("preset", task)
         sections = own, {} if arm is None else self.arms[arm], self.settings
         pairs = [pair for section in sections for pair in flatten(section)]
@@ -92,8 +96,9 @@ def _check_design(study: Study) -> None:
     for name in (*study.tasks, *study.arms):
         if not re.fullmatch(r"\w[\w-]*", name):
             raise RunError(f"{name!r} will name a folder: use letters, digits, _ and - only")
-    if study.match not in MATCHES:
-        raise unknown("match", study.match, MATCHES)
+    for match in (study.match, *map(study.match_on, study.tasks)):
+        if match not in MATCHES:
+            raise unknown("match", str(match), MATCHES)
     for key, low in (("seeds", 2), ("tuning_seeds", 1)):
         if not low <= getattr(study, key) <= MOST_SEEDS:
             raise RunError(f"{key}: expected {low} to {MOST_SEEDS}, got {getattr(study, key)}")
@@ -124,8 +129,13 @@ def _check_comparison(comparison: Comparison, study: Study) -> None:
     for key, valid in choices.items():
         if getattr(comparison, key) not in valid:
             raise unknown(key, getattr(comparison, key), valid)
-    if comparison.metric not in METRICS and not comparison.metric.startswith("diagnostics."):
-        raise unknown("metric", comparison.metric, METRICS)
+    metric = comparison.metric.removeprefix(CHANGE)
+    if metric not in METRICS and not metric.startswith("diagnostics."):
+        raise unknown("metric", metric, METRICS)
+    if metric != comparison.metric and not comparison.evaluate:
+        raise RunError(f"metric: {comparison.metric} needs overrides under evaluate")
+    if comparison.evaluate and not metric.startswith(("valid.", "test.")):
+        raise RunError(f"metric: evaluate gives only valid and test scores, not {metric}")
     if not math.isfinite(comparison.worst):
         raise RunError(f"worst: expected a finite score, got {comparison.worst}")
     if comparison.margin is not None and not 0 < comparison.margin < math.inf:

@@ -1,5 +1,6 @@
 """The tasks by name."""
 
+import dataclasses
 import pkgutil
 
 from structured_mixers.train.config import Config
@@ -25,4 +26,6 @@ TASKS = {
 def load_task(config: Config) -> Task:
     if config.task not in TASKS:
         raise unknown("task", config.task, TASKS)
-    return pkgutil.resolve_name(f"{__name__}.{TASKS[config.task]}")(config.data)
+    task = pkgutil.resolve_name(f"{__name__}.{TASKS[config.task]}")(config.data)
+    valid, test = (split.thinned(config.data.eval_limit) for split in (task.valid, task.test))
+    return dataclasses.replace(task, valid=valid, test=test)

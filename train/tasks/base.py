@@ -37,6 +37,14 @@ class Examples:
     def of(arrays: Batch) -> "Examples":
         return Examples(len(arrays["inputs"]), lambda at: {k: v[at] for k, v in arrays.items()})
 
+    def thinned(self, limit: int | None) -> "Examples":
+        """At most `limit` examples, spread over the split because some files are sorted."""
+        if limit is None or limit >= self.count:
+            return self
+        # Not evenly spaced, since a stride can follow labels that alternate.
+        kept = np.sort(np.random.RandomState(0).permutation(self.count)[:limit])
+        return Examples(limit, lambda at: self.take(kept[at]))
+
     def batches(self, size: int, seed: int, rows: np.ndarray) -> grain.MapDataset:
         """These `rows` of every batch, without end. Each depends on its number and the seed."""
         indices = grain.MapDataset.range(self.count).shuffle(seed).repeat().batch(size)
