@@ -38,12 +38,17 @@ def parameter_labels(params: PyTree) -> PyTree:
     return jax.tree_util.tree_map_with_path(label, params)
 
 
+def _is_method(attribute: Any) -> bool:
+    # Every variable claims to be callable, such as the `kernel` of a linear layer.
+    return callable(attribute) and not isinstance(attribute, nnx.Variable)
+
+
 def outermost(model: nnx.Module, method: str) -> dict[str, Any]:
     """The modules that have `method`, by path, leaving out those inside one that has it."""
     found = {
         path: node
         for path, node in nnx.iter_graph(model)
-        if isinstance(node, nnx.Module) and callable(getattr(node, method, None))
+        if isinstance(node, nnx.Module) and _is_method(getattr(node, method, None))
     }
     return {
         "/".join(map(str, path)): node

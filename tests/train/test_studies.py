@@ -4,12 +4,14 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import nnx
+from matplotlib.figure import Figure
 from reference import assert_close
 
 from structured_mixers import train
-from structured_mixers.train import verify
+from structured_mixers.train import pictures, verify
 from structured_mixers.train.cli import main
 from structured_mixers.train.config import presets
+from structured_mixers.train.model import Backbone
 from structured_mixers.train.studies import matching, statistics
 from structured_mixers.train.studies.study import load_study
 from structured_mixers.train.tasks import load_task
@@ -82,6 +84,16 @@ def test_a_comparison_under_other_conditions_and_a_task_left_unmatched(tmp_path)
     again = train.evaluate("runs/study/reconstruct/band/seed-1", overrides=longer["evaluate"])
     assert after[1] == again["test"]["loss"] != before[1]
     assert_close(results["descriptive"][0]["scores"], np.subtract(after, before))
+
+
+@pytest.mark.parametrize(
+    ("mixer", "curves"), [("attention", 0), ("alibi", 0), ("diagonal_ssm", 0), ("banded", 2)]
+)
+def test_a_projection_is_not_drawn_as_a_kernel(mixer, curves):
+    config = train.load_config("copy", [f"model.mixer={mixer}", "model.heads=2"])
+    ax = Figure().subplots()
+    pictures.first_kernel(Backbone(config.model, load_task(config).spec, None, nnx.Rngs(0)), "", ax)
+    assert len(ax.lines) == curves
 
 
 def test_matching_in_multiply_adds():
