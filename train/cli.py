@@ -45,7 +45,7 @@ def _compare(arguments: argparse.Namespace) -> None:
         print(f"{results['remaining']} runs remain; repeat the command when other parts are done")
         return
     for claim in results["claims"]:
-        print(f"{claim['verdict']}: {claim['claim']}")
+        print("{verdict}: {claim} ({arm} against {against}, on {task})".format(**claim))
     print(f"report: {Path(results['workdir']) / 'report.md'}")
 
 

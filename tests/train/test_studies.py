@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from reference import assert_close
 
 from structured_mixers import train
-from structured_mixers.train import pictures, verify
+from structured_mixers.train import costs, pictures, verify
 from structured_mixers.train.cli import main
 from structured_mixers.train.config import presets
 from structured_mixers.train.model import Backbone
@@ -94,6 +94,26 @@ def test_a_projection_is_not_drawn_as_a_kernel(mixer, curves):
     ax = Figure().subplots()
     pictures.first_kernel(Backbone(config.model, load_task(config).spec, None, nnx.Rngs(0)), "", ax)
     assert len(ax.lines) == curves
+
+
+def test_a_study_keeps_its_widths_when_the_counts_change(tmp_path, monkeypatch):
+    def widths(*overrides):
+        # This part holds no run, so only the plan is made and checked.
+        settings = ["match=multiply_adds", "settings.model.mlp=64", *overrides]
+        train.compare(STUDY, {"scale": Scale}, overrides=settings, part=(99, 99))
+        return (tmp_path / "runs/study/plan.json").read_text()
+
+    planned, count = widths(), costs.multiply_adds
+    monkeypatch.setattr(costs, "multiply_adds", lambda *call: int(count(*call) ** 0.5))
+    assert widths() == planned
+    monkeypatch.setattr(costs, "multiply_adds", count)
+    for change in (
+        "settings.model.mlp=63",
+        "settings.model.mlp=65",
+        "tasks.reconstruct.match=none",
+    ):
+        with pytest.raises(train.RunError, match="different study"):
+            widths(change)
 
 
 def test_matching_in_multiply_adds():

@@ -59,12 +59,20 @@ def compare(
     return results
 
 
+def _stored_plan(root: Path) -> dict[str, Any]:
+    path = root / "plan.json"
+    return dict(flatten(json.loads(path.read_text()))) if path.exists() else {}
+
+
 def _plan(study: Study, mixers: Mixers, root: Path) -> Arms:
-    arms = {}
+    arms, stored = {}, _stored_plan(root)
     for name in filter(study.arms_on, study.tasks):
         configs = {arm: study.config(name, arm) for arm in study.arms_on(name)}
         task = tasks.load_task(next(iter(configs.values())))
-        for arm, matched in matching.match(configs, study.match_on(name), task, mixers).items():
+        keys = {arm: f"{name}/{arm}.model.mlp" for arm in configs}
+        widths = {arm: stored[key] for arm, key in keys.items() if key in stored}
+        sized = matching.match(configs, study.match_on(name), task, mixers, widths)
+        for arm, matched in sized.items():
             arms[name, arm] = Runs(study, name, arm, task, matched, mixers, root)
     return arms
 
@@ -78,16 +86,17 @@ def _register(study: Study, arms: Arms, root: Path) -> None:
         plan[f"{task}/{arm}"] = identity(runs.arm.config, runs.task) | {
             "steps": runs.arm.config.steps
         }
-    path = root / "plan.json"
-    if path.exists():
-        stored = dict(flatten(json.loads(path.read_text())))
+        if study.match_on(task) != study.match:
+            plan[f"{task}/{arm}"]["match"] = study.match_on(task)
+    if (root / "plan.json").exists():
+        stored = _stored_plan(root)
         if listed := differences(stored, dict(flatten(plan))):
             raise RunError(f"{root} holds a different study ({listed}): choose another workdir")
         return
     if present := [name for name in ("results.json", "report.md") if (root / name).exists()]:
         raise RunError(f"{root} is not a study folder, yet it holds {present[0]}")
     root.mkdir(parents=True, exist_ok=True)
-    write_whole(path, to_json(plan, indent=2))
+    write_whole(root / "plan.json", to_json(plan, indent=2))
 
 
 def _run(arms: Arms, part: tuple[int, int]) -> int:

@@ -24,7 +24,22 @@ def _with_mlp(config: Config, width: int, task: Task, mixers: Mixers) -> Arm:
     return Arm(config, costs | {"parameters": costs["parameters"]["total"]})
 
 
-def match(configs: dict[str, Config], measure: str, task: Task, mixers: Mixers) -> dict[str, Arm]:
+def _could_come_from(widths: dict[str, int], configs: dict[str, Config]) -> bool:
+    """Matching leaves the largest arm as it is, and narrows none."""
+    same_arms = widths.keys() == configs.keys()
+    return same_arms and min(widths[name] - c.model.mlp for name, c in configs.items()) == 0
+
+
+def match(
+    configs: dict[str, Config],
+    measure: str,
+    task: Task,
+    mixers: Mixers,
+    planned: dict[str, int] | None = None,
+) -> dict[str, Arm]:
+    """A study that has begun keeps its `planned` widths, since a faster kernel moves the counts."""
+    if planned and measure != "none" and _could_come_from(planned, configs):
+        return {name: _with_mlp(c, planned[name], task, mixers) for name, c in configs.items()}
     arms = {name: _with_mlp(c, c.model.mlp, task, mixers) for name, c in configs.items()}
     if measure == "none":
         return arms
