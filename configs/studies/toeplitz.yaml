@@ -91,3 +91,10 @@ descriptive:
   - {<<: *residual, arm: k128_r, against: k128}
   - {<<: *cost, against: free}
   - {<<: *cost, claim: Less time, metric: train_seconds, worst: 1000}
+  - &growth
+    <<: *loss
+    claim: Smaller activation growth
+    against: free
+    metric: largest_activation_growth
+    worst: 1e12
+  - {<<: *growth, arm: k32_q, against: k32}
