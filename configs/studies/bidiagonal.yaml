@@ -91,7 +91,7 @@ descriptive:
   - {<<: *gradient, arm: layer, against: banded}
   - {<<: *longer, against: diagonal_ssm}
   - {<<: *longer, claim: Lower loss, evaluate: []}
-  - {<<: *memory, task: smnist, arm: ssm, against: dense_ssm}
+  - {<<: *longer, claim: Smaller rise in loss, metric: change.test.loss}
   - {<<: *accuracy, arm: ssm, against: banded_ssm}
   - {<<: *descent, arm: input_gates}
   - {<<: *descent, arm: ssm, against: banded_ssm}

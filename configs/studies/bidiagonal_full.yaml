@@ -37,7 +37,9 @@ claims:
     task: reconstruct
     arm: ssm
     against: banded_ssm
+    metric: change.test.loss
     evaluate: [data.length=4096, batch_size=8]
+    margin: 0.01
     worst: 1
   - &memory
     claim: Less memory

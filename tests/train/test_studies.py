@@ -11,6 +11,7 @@ from structured_mixers import train
 from structured_mixers.train import costs, pictures, verify
 from structured_mixers.train.cli import main
 from structured_mixers.train.config import presets
+from structured_mixers.train.mixers import build_mixer
 from structured_mixers.train.model import Backbone
 from structured_mixers.train.studies import matching, statistics
 from structured_mixers.train.studies.study import load_study
@@ -173,8 +174,13 @@ def test_a_flawed_study_is_refused(change, message):
 @pytest.mark.parametrize("name", presets("studies"))
 def test_every_built_in_study_loads(name):
     study = load_study(name, ["steps=7", "seeds=11"])
-    steps = {study.config(task, arm).steps for task in study.tasks for arm in study.arms_on(task)}
-    assert (steps, study.seeds) == ({7}, 11)
+    configs = {arm: study.config(t, arm) for t in study.tasks for arm in study.arms_on(t)}
+    assert ({config.steps for config in configs.values()}, study.seeds) == ({7}, 11)
+    assert configs.keys() == study.arms.keys()
+    for config in configs.values():
+        for mixer in set(config.model.pattern()):
+            arguments = mixer, config.model, None, config.data.length
+            nnx.eval_shape(lambda arguments=arguments: build_mixer(*arguments, nnx.Rngs(0)))
 
 
 def test_the_mechanism_checks_hold(capsys):
