@@ -80,7 +80,8 @@ def _plan(study: Study, mixers: Mixers, root: Path) -> Arms:
 def _register(study: Study, arms: Arms, root: Path) -> None:
     """Record the claims before the first run, so that they cannot be chosen after the fact."""
     design = ("match", "seeds", "learning_rates", "tuning_seeds")
-    plan = {"format_version": FORMAT_VERSION} | {key: getattr(study, key) for key in design}
+    plan: dict[str, Any] = {"format_version": FORMAT_VERSION}
+    plan |= {key: getattr(study, key) for key in design}
     plan["claims"] = {str(n): dataclasses.asdict(c) for n, c in enumerate(study.claims, 1)}
     for (task, arm), runs in arms.items():
         plan[f"{task}/{arm}"] = identity(runs.arm.config, runs.task) | {
