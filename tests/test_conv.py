@@ -1,4 +1,6 @@
+import dataclasses
 import functools
+import math
 
 import chex
 import jax
@@ -10,7 +12,7 @@ from jax.test_util import check_grads
 from reference import assert_close, normal
 
 from structured_mixers import causal_conv, conv
-from structured_mixers.conv import direct, evaluate, methods
+from structured_mixers.conv import direct, engine, evaluate, filtered, methods
 
 pytestmark = pytest.mark.usefixtures("strict")
 CAUSAL_METHODS = ("auto", "direct", "blocked", "chunked")
@@ -58,13 +60,14 @@ def test_every_method_packed_and_two_way(rng, method, ahead, mean_run):
 
 
 def threshold_cases():
-    wide = methods.NARROW_COLUMNS
+    wide, large = methods.NARROW_COLUMNS, methods.LARGE_HEAD_ELEMENTS // 512
     limits = [
         (wide, methods.FOLDED_TAPS_PER_ROW * direct.FOLDED_ROWS),
+        (large, direct.FOLDED_ROWS),
         (wide, methods.DIRECT_TAPS),
-        (methods.WIDE_HEAD_CHANNELS, methods.WIDE_HEAD_DIRECT_TAPS),
-        (direct.VECTOR_CHANNELS - 1, methods.NARROW_FFT_TAPS),
-        (wide, methods.FFT_TAPS),
+        (direct.VECTOR_CHANNELS - 1, methods.DIRECT_TAPS),
+        (wide, filtered.HALF_CHUNK_TAPS),
+        (wide, math.isqrt(600 * wide)),
         (wide, methods.BLOCKED_TAPS),
         (wide - 1, methods.BLOCKED_TAPS),
     ]
@@ -76,6 +79,34 @@ def test_both_sides_of_every_threshold(rng, columns, taps):
     check_value_and_gradients(rng, (1, 600, columns), 1, taps)
 
 
+@pytest.mark.parametrize(("length", "taps", "ahead"), [(131, 67, 0), (200, 130, 97), (99, 35, 34)])
+def test_blocks_as_a_filter(rng, length, taps, ahead):
+    check_value_and_gradients(rng, (3, length, 6), 3, taps, ahead=ahead, method="blocked")
+
+
+@pytest.mark.parametrize(("length", "taps", "ahead"), [(45, 89, 44), (46, 91, 45), (301, 60, 59)])
+def test_one_transform_of_any_size(rng, length, taps, ahead):
+    check_value_and_gradients(rng, (2, length, 4), 2, taps, ahead=ahead)
+
+
+@pytest.mark.parametrize(
+    ("columns", "taps", "ahead", "mean_run"),
+    [
+        (16, 20, 5, None),
+        (16, 100, 0, 90),
+        (16, 700, 0, None),
+        (1, 700, 300, None),
+        (2, 700, 9, 200),
+    ],
+)
+def test_the_choices_made_for_accelerators(rng, monkeypatch, columns, taps, ahead, mean_run):
+    def not_for_cpu(*operands, plan):
+        return evaluate.evaluate(*operands, plan=dataclasses.replace(plan, one_cpu=False))
+
+    monkeypatch.setattr(engine, "evaluate", not_for_cpu)
+    check_value_and_gradients(rng, (1, 703, columns), 1, taps, ahead=ahead, mean_run=mean_run)
+
+
 @pytest.mark.parametrize(
     ("channels", "ahead", "mean_run"), [(1, 0, None), (1, 0, 900), (1, 700, None), (16, 700, 900)]
 )
@@ -85,7 +116,8 @@ def test_kernels_as_long_as_the_sequence(rng, channels, ahead, mean_run):
 
 @pytest.mark.parametrize(("taps", "ahead", "mean_run"), [(7, 3, None), (7, 6, 20), (43, 9, 50)])
 def test_the_direct_method_in_three_pieces(rng, taps, ahead, mean_run):
-    check_value_and_gradients(rng, (3, 401, 64), 2, taps, ahead=ahead, mean_run=mean_run)
+    options = {"ahead": ahead, "mean_run": mean_run, "method": "direct"}
+    check_value_and_gradients(rng, (3, 401, 64), 2, taps, **options)
 
 
 @pytest.mark.parametrize("mean_run", [None, 40])
@@ -95,7 +127,7 @@ def test_heads_taken_in_tiles(rng, mean_run):
 
 
 @pytest.mark.parametrize("method", CAUSAL_METHODS)
-@pytest.mark.parametrize(("channels", "taps"), [(2, 2100), (32, 500), (32, 20)])
+@pytest.mark.parametrize(("channels", "taps"), [(2, 2100), (32, 500), (32, 100), (32, 20)])
 def test_a_spike_changes_no_earlier_bit(rng, method, channels, taps):
     x, kernel = normal(rng, 1, 2100, channels), normal(rng, 2, taps)
     clean = np.asarray(causal_conv(x, kernel, method=method))
@@ -105,6 +137,19 @@ def test_a_spike_changes_no_earlier_bit(rng, method, channels, taps):
         y = np.asarray(causal_conv(spiked, kernel, method=method))
         assert y[:, :position].tobytes() == clean[:, :position].tobytes()
         assert (y[:, position] != clean[:, position]).all()
+
+
+@pytest.mark.parametrize(("length", "taps"), [(700, 100), (700, 700), (2100, 500)])
+def test_a_spike_changes_no_later_bit_of_the_gradient(rng, length, taps):
+    dy, kernel = normal(rng, 1, length, 32), normal(rng, 2, taps)
+    pull = jax.jit(lambda dy: jax.vjp(lambda x: causal_conv(x, kernel), dy)[1](dy)[0])
+    clean = np.asarray(pull(dy))
+    for position in (0, 63, 64, 650):
+        spiked = dy.copy()
+        spiked[:, position] = 1e10
+        dx = np.asarray(pull(spiked))
+        assert dx[:, position + 1 :].tobytes() == clean[:, position + 1 :].tobytes()
+        assert (dx[:, position] != clean[:, position]).all()
 
 
 @pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float16])
@@ -144,6 +189,16 @@ def test_vmap_of_value_and_gradient_matches_a_loop(rng, axes):
     for i in range(3):
         one = function(*(v[i] if a == 0 else v for v, a in zip(arguments, axes, strict=True)))
         jax.tree.map(lambda a, b, i=i: assert_close(a[i], b), mapped, one)
+
+
+@pytest.mark.parametrize("taps", [50, 400])
+def test_vmap_over_long_kernels(rng, taps):
+    x, kernels = normal(rng, 3, 2, 420, 4), normal(rng, 3, 2, taps)
+    y, pull = jax.vjp(jax.vmap(causal_conv), x, kernels)
+    _, d_kernels = pull(x)
+    for i in range(3):
+        assert_close(y[i], reference.conv(x[i], kernels[i]))
+        assert_close(d_kernels[i], jax.vjp(causal_conv, x[i], kernels[i])[1](x[i])[1])
 
 
 def test_a_packed_full_length_kernel_needs_near_linear_memory():

@@ -41,17 +41,30 @@ def evaluate(
 ) -> Array:
     """The slot of `plan` from the other two, over the lags within `plan.reaches[rung]`."""
     *leading, taps = plan.weights_shape
+    spans = [
+        (max(0, plan.ahead - reach), min(taps, plan.ahead + reach + 1))
+        for reach in (*plan.reaches, taps)
+    ]
 
-    def within(reach: int) -> Array:
-        start, stop = max(0, plan.ahead - reach), min(taps, plan.ahead + reach + 1)
+    def narrowed(start: int, stop: int) -> Plan:
         shape = (*leading, stop - start)
         narrow = dataclasses.replace(plan, ahead=plan.ahead - start, weights_shape=shape)
+        return dataclasses.replace(narrow, method=_method(first.shape, runs is not None, narrow))
+
+    def within(start: int, stop: int) -> Array:
         if plan.slot != WEIGHTS:
-            return _by_tiles(first, second[..., start:stop], runs, narrow)
-        gradient = _by_tiles(first, second, runs, narrow)
+            return _by_tiles(first, second[..., start:stop], runs, narrowed(start, stop))
+        gradient = _by_tiles(first, second, runs, narrowed(start, stop))
         return jnp.pad(gradient, [(0, 0)] * len(leading) + [(start, taps - stop)])
 
-    return lax.switch(rung, [functools.partial(within, reach) for reach in (*plan.reaches, taps)])
+    tiled = all(_tiles(first.shape, narrowed(*span)) > 1 for span in spans)
+    if plan.slot == WEIGHTS or not tiled or not plan.reaches:
+        return lax.switch(rung, [functools.partial(within, *span) for span in spans])
+    # A switch would copy the signal once more. Here all loops but one have no tile to work on.
+    for index, (start, stop) in enumerate(spans):
+        weights = second[..., start:stop]
+        first = _by_tiles(first, weights, runs, narrowed(start, stop), chosen=rung == index)
+    return first
 
 
 def _method(signal_shape: tuple[int, ...], packed: bool, plan: Plan) -> str:
@@ -59,29 +72,35 @@ def _method(signal_shape: tuple[int, ...], packed: bool, plan: Plan) -> str:
     *weight_batch, rows, _, taps = plan.weights_shape
     examples, kernels = math.prod(batch), math.prod(weight_batch)
     columns = channels * (1 if packed else examples // max(1, kernels))
-    shape = methods.Shape(length, taps, columns, not plan.ahead, packed, rows > 1, plan.one_cpu)
+    shape = methods.Shape(
+        length, taps, columns, not plan.ahead, packed, rows > 1, plan.weights_dtype, plan.one_cpu
+    )
     if plan.slot != WEIGHTS:
-        return methods.choose(shape, channels) if plan.method == "auto" else plan.method
-    if plan.method not in ("auto", "direct"):
-        return plan.method
+        return methods.choose(shape, plan.method)
     foldable = plan.one_cpu and kernels == 1 and examples > 0
-    return methods.choose_for_weights(shape, direct.fold(examples, rows > 1) if foldable else 0)
+    folded_rows = direct.fold(examples, rows > 1) if foldable else 0
+    return methods.choose_for_weights(shape, plan.method, channels, folded_rows)
 
 
-def _heads_per_tile(signal_shape: tuple[int, ...]) -> int:
+def _tiles(signal_shape: tuple[int, ...], plan: Plan) -> int:
+    """How many equal groups the heads are taken in."""
+    if not plan.one_cpu or plan.method == "direct":
+        return 1
     heads, channels = signal_shape[-2:]
-    per_head = max(1, math.prod(signal_shape) // heads)
-    least = max(TILE_ELEMENTS / per_head, TILE_CHANNELS / channels)
-    return next((n for n in range(math.ceil(least), heads) if heads % n == 0), heads)
+    # A filter takes its heads one at a time in any case.
+    elements = 0 if plan.method == "filtered" else TILE_ELEMENTS
+    least = max(elements / max(1, math.prod(signal_shape) // heads), TILE_CHANNELS / channels)
+    return heads // next((n for n in range(math.ceil(least), heads) if heads % n == 0), heads)
 
 
-def _by_tiles(first: Array, second: Array, runs: Array | None, plan: Plan) -> Array:
-    method = _method(first.shape, runs is not None, plan)
-    compute = functools.partial(_directly if method == "direct" else _by_heads, runs=runs)
-    plan = dataclasses.replace(plan, method=method)
-    heads, tile = first.shape[-2], _heads_per_tile(first.shape)
-    if not plan.one_cpu or tile == heads or method == "direct":
+def _by_tiles(
+    first: Array, second: Array, runs: Array | None, plan: Plan, chosen: Array | bool = True
+) -> Array:
+    compute = functools.partial(_directly if plan.method == "direct" else _by_heads, runs=runs)
+    tiles = _tiles(first.shape, plan)
+    if tiles == 1:
         return compute(first, second, plan=plan)
+    tile = first.shape[-2] // tiles
 
     def fill(index: Array, result: Array) -> Array:
         # A signal overwrites its own operand, which spares filling a fresh buffer with zeros.
@@ -92,7 +111,7 @@ def _by_tiles(first: Array, second: Array, runs: Array | None, plan: Plan) -> Ar
     start = first
     if plan.slot == WEIGHTS:
         start = jnp.zeros_like(first, plan.weights_dtype, shape=plan.weights_shape)
-    return lax.fori_loop(0, heads // tile, fill, start)
+    return lax.fori_loop(0, tiles * chosen, fill, start)
 
 
 def _directly(first: Array, second: Array, runs: Array | None, plan: Plan) -> Array:
