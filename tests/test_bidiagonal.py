@@ -94,11 +94,20 @@ def test_both_sides_of_every_threshold(rng, count, channels):
 
 
 @pytest.mark.parametrize(
-    ("p", "q", "boundary"),
-    [(3, 5, "zero"), (3, 6, "zero"), (3, 4, "periodic"), (19, 0, "zero"), (9, 10, "reflect")],
+    ("p", "q", "boundary", "channels"),
+    [
+        (3, 5, "zero", 8),
+        (3, 6, "zero", 8),
+        (3, 4, "periodic", 8),
+        (19, 0, "zero", 8),
+        (9, 10, "reflect", 8),
+        (11, 6, "zero", 128),
+        (5, 9, "periodic", 128),
+        (13, 21, "zero", 64),
+    ],
 )
-def test_gates_by_position_in_one_band_and_in_groups(rng, p, q, boundary):
-    both, x, dy = gates(rng, 130, 1, p + q), normal(rng, 2, 130, 8), normal(rng, 2, 130, 8)
+def test_gates_by_position_in_one_band_and_in_groups(rng, p, q, boundary, channels):
+    both, (x, dy) = gates(rng, 130, 1, p + q), normal(rng, 2, 2, 130, channels)
 
     def actual(x, both):
         return bidiagonal.apply(x, both[..., :p], both[..., p:], boundary=boundary)
@@ -116,6 +125,37 @@ def test_gates_by_position_in_one_band_and_in_groups(rng, p, q, boundary):
     assert_close(dx, reference.mix(matrices(both).swapaxes(-1, -2), dy))
     direction = normal(rng, *both.shape)
     terms = dy * reference.slope(lambda g: reference.mix(matrices(g), x), both, direction)
+    assert abs((d_gates * direction).sum() - terms.sum()) <= 2e-5 * np.linalg.norm(terms)
+
+
+@pytest.mark.parametrize(
+    ("boundary", "method", "examples"),
+    [("zero", "auto", 1), ("reflect", "auto", 3), ("periodic", "blocked", 1)],
+)
+def test_shared_gates_on_packed_sequences_of_every_length(rng, boundary, method, examples):
+    ids = np.repeat(np.arange(17), [9, *range(1, 16), 40])
+    ids = np.stack([ids, ids[::-1], 0 * ids])
+    both, (x, dy) = gates(rng, examples, 1, 2, 5), normal(rng, 2, *ids.shape, 16)
+
+    def expected(both):
+        def dense(part, row, span):
+            lower, upper = np.split(both[row % examples], [3], -1)
+            matrices = reference.bidiagonal_matrices(lower, upper, len(part), boundary)
+            return reference.mix(matrices, part)
+
+        return reference.separately(dense, x, ids)
+
+    @jax.jit
+    def run(both):
+        options = {"boundary": boundary, "method": method, "segment_ids": ids}
+        y, pull = jax.vjp(lambda g: bidiagonal.apply(x, g[..., :3], g[..., 3:], **options), both)
+        return y, *pull(dy)
+
+    dirty = both.copy()
+    dirty[2:] = np.nan
+    (y, d_gates), direction = run(dirty), normal(rng, *both.shape)
+    assert_close(y, expected(both))
+    terms = dy * reference.slope(expected, both, direction)
     assert abs((d_gates * direction).sum() - terms.sum()) <= 2e-5 * np.linalg.norm(terms)
 
 

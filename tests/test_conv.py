@@ -12,7 +12,7 @@ from jax.test_util import check_grads
 from reference import assert_close, normal
 
 from structured_mixers import causal_conv, conv
-from structured_mixers.conv import direct, engine, evaluate, filtered, methods
+from structured_mixers.conv import api, direct, engine, evaluate, filtered, methods
 
 pytestmark = pytest.mark.usefixtures("strict")
 CAUSAL_METHODS = ("auto", "direct", "blocked", "chunked")
@@ -121,6 +121,12 @@ def test_the_direct_method_in_three_pieces(rng, taps, ahead, mean_run):
 
 
 @pytest.mark.parametrize("mean_run", [None, 40])
+def test_the_direct_gradient_in_slabs(rng, monkeypatch, mean_run):
+    monkeypatch.setattr(direct, "SLAB_ELEMENTS", 1000)
+    check_value_and_gradients(rng, (3, 167, 12), 2, 9, ahead=2, mean_run=mean_run)
+
+
+@pytest.mark.parametrize("mean_run", [None, 40])
 def test_heads_taken_in_tiles(rng, mean_run):
     shape = (evaluate.TILE_ELEMENTS // (128 * 32), 128, 96)
     check_value_and_gradients(rng, shape, 3, 20, mean_run=mean_run, method="blocked")
@@ -199,6 +205,16 @@ def test_vmap_over_long_kernels(rng, taps):
     for i in range(3):
         assert_close(y[i], reference.conv(x[i], kernels[i]))
         assert_close(d_kernels[i], jax.vjp(causal_conv, x[i], kernels[i])[1](x[i])[1])
+
+
+@pytest.mark.parametrize(("heads", "channels"), [(64, 1), (2, 128)])
+def test_the_gradient_of_weights_by_position(rng, monkeypatch, heads, channels):
+    monkeypatch.setattr(direct, "SLAB_ELEMENTS", 20000)
+    (x, dy), weights = normal(rng, 2, 6, 53, heads * channels), normal(rng, 1, 53, heads, 5)
+    _, pull = jax.vjp(lambda w: api.banded_product(x, w, None, 1, "auto", "highest"), weights)
+    padded = np.pad(x.astype(float), ((0, 0), (3, 1), (0, 0)))
+    products = np.stack([dy * padded[:, 4 - tap :][:, :53] for tap in range(5)], -1)
+    assert_close(pull(dy)[0][0], products.reshape(6, 53, heads, channels, 5).sum((0, 3)))
 
 
 def test_a_packed_full_length_kernel_needs_near_linear_memory():

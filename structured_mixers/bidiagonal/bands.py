@@ -1,9 +1,12 @@
 """Multiplying the factors out into a band: T[t, t - j + ahead] = band[t, head, j]."""
 
 import functools
+import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
@@ -11,6 +14,8 @@ from structured_mixers.bidiagonal import factors
 from structured_mixers.bidiagonal.factors import Gates, Line
 
 PAIRWISE_FACTORS = 8
+FACTORS_PER_STEP = 4
+TABLE_COST_PER_TOKEN = 16
 
 # While a band is built its lags lead, so that every update runs over contiguous memory.
 Band = Float[Array, "lags *batch length heads"]
@@ -93,6 +98,27 @@ def pairwise(lower: Gates, upper: Gates, line: Line) -> Float[Array, "*batch len
     return jnp.moveaxis(_in_turn(sides, line)[0], 0, -1)
 
 
+def in_steps(lower: Gates, upper: Gates, line: Line) -> Float[Array, "*batch length heads lags"]:
+    """The band of more factors, a few to a step. They must not reflect."""
+    band = _identity(lower, upper, line, 0, 0)
+    for gates, lag in factors.in_order(lower, upper):
+        band = _widen(band, *((len(gates), 0) if lag == 1 else (0, len(gates))))
+        groups = factors.in_groups(gates, FACTORS_PER_STEP)
+        parts = jax.vmap(lambda group, lag=lag: _in_pairs(group, lag, line)[0])(groups)
+
+        def multiply(band: Band, part: Band, lag: int = lag) -> tuple[Band, None]:
+            first = 0 if lag == 1 else 1 - len(part)
+            # The gradient of this stack is one sum, with no reduction over lags.
+            terms = [
+                jnp.stack([weight] * len(band)) * _shift_lags(line.shift(band, by, 1), by)
+                for by, weight in enumerate(jnp.unstack(part), first)
+            ]
+            return functools.reduce(jnp.add, terms), None
+
+        band, _ = lax.scan(jax.checkpoint(multiply, prevent_cse=False), band, parts)
+    return jnp.moveaxis(band, 0, -1)
+
+
 def prefixes(
     lower: Gates, upper: Gates, line: Line
 ) -> Float[Array, "factors *batch length heads lags"]:
@@ -117,9 +143,18 @@ def prefixes(
     return jnp.moveaxis(lax.associative_scan(jax.vmap(multiply), stacked), 1, -1)
 
 
+def _distinct_rows(lower: Gates, upper: Gates, line: Line) -> int:
+    """With gates that ignore position, a longer sequence only repeats its middle row."""
+    return sum(factors.reach(lower, upper, line.boundary)) + 3
+
+
 def varies(lower: Gates, upper: Gates, line: Line) -> bool:
     """Whether every row of the band has to be multiplied out."""
-    return line.packed or max(lower.shape[-3], upper.shape[-3]) > 1
+    if max(lower.shape[-3], upper.shape[-3]) > 1:
+        return True
+    tables = math.prod(jnp.broadcast_shapes(lower.shape[:-3], upper.shape[:-3]))
+    cost = tables * _distinct_rows(lower, upper, line) ** 3
+    return line.packed and cost > TABLE_COST_PER_TOKEN * line.position.size
 
 
 def compose(
@@ -129,13 +164,30 @@ def compose(
         return prefixes(lower, upper, line)[-1] if associative else sequential(lower, upper, line)
 
     behind, ahead = factors.reach(lower, upper, line.boundary)
-    length, short = line.position.shape[-1], behind + ahead + 3
-    if varies(lower, upper, line) or length <= short:
-        few = 0 < behind + ahead <= PAIRWISE_FACTORS and length > short
-        paired = few and line.boundary != "reflect" and not associative
-        return pairwise(lower, upper, line) if paired else build(line)
-    # Gates that ignore position give equal rows everywhere but near the two ends.
+    length, short = line.position.shape[-1], _distinct_rows(lower, upper, line)
+    if length <= short:
+        return build(line)
+    if varies(lower, upper, line):
+        if associative or line.boundary == "reflect" or not behind + ahead:
+            return build(line)
+        return (pairwise if behind + ahead <= PAIRWISE_FACTORS else in_steps)(lower, upper, line)
+    if line.packed:
+        return _looked_up(build, line, behind, short)
     band = build(Line.of(line.boundary, None, short, lower.ndim - 3))
     start, row, end = jnp.split(band, [behind + 1, behind + 2], axis=-3)
     middle = jnp.broadcast_to(row, (*row.shape[:-3], length - short + 1, *row.shape[-2:]))
     return jnp.concatenate([start, middle, end], axis=-3)
+
+
+def _looked_up(build: Callable[[Line], Array], line: Line, behind: int, short: int) -> Array:
+    """Each token's row, from the band of one sequence of every length up to `short`."""
+    last, position = np.tril_indices(short)
+    shape = (1,) * (line.position.ndim - 1) + (-1,)
+    every = (jnp.asarray(v.reshape(shape), line.position.dtype) for v in (position, last + 1))
+    table = build(Line(line.boundary, True, *every))
+    extent = jnp.minimum(line.extent, short)
+    from_end = line.position - (line.extent - extent)
+    rows = extent * (extent - 1) // 2 + jnp.minimum(
+        line.position, jnp.maximum(behind + 1, from_end)
+    )
+    return jnp.take_along_axis(table, rows[..., None, None], -3, mode="promise_in_bounds")

@@ -23,7 +23,9 @@ def align(name: str, gates: Array, shape: tuple[int, ...]) -> Array:
 def probabilities(name: str, gates: Array, ids: Array | None) -> Array:
     """Require values in [0, 1] outside padding, which is cleared. Traced ones become NaN."""
     if ids is not None:
-        gates = segments.clear_padding(gates, ids)
+        # A gate that several tokens share stays shared, and counts if any of them does.
+        shared = [axis for axis in range(ids.ndim) if gates.shape[axis] == 1]
+        gates = segments.clear_padding(gates, (ids != 0).any(shared, keepdims=True))
     valid = (gates >= 0) & (gates <= 1)
     checks.domain(valid, name, "probabilities in [0, 1]")
     return checks.nan_unless(valid, gates)
@@ -107,8 +109,16 @@ class Line(NamedTuple):
 
 def in_order(lower: Gates, upper: Gates) -> list[tuple[Array, int]]:
     """Each side's gates, factor axis first, and its lag, as they act: U_1 first and L_1 last."""
-    sides = [(upper, -1), (lower[..., ::-1], 1)]
-    return [(jnp.moveaxis(gates, -1, 0), lag) for gates, lag in sides if gates.shape[-1]]
+    sides = [(jnp.moveaxis(upper, -1, 0), -1), (jnp.moveaxis(lower, -1, 0)[::-1], 1)]
+    return [(gates, lag) for gates, lag in sides if len(gates)]
+
+
+def in_groups(gates: Float[Array, "factors *rest"], most: int) -> Float[Array, "groups size *rest"]:
+    """Equal groups of consecutive factors, filled up with gates of 0, which do nothing."""
+    groups = -(-len(gates) // most)
+    size = -(-len(gates) // groups)
+    filled = jnp.pad(gates, [(0, groups * size - len(gates))] + [(0, 0)] * (gates.ndim - 1))
+    return filled.reshape(groups, size, *gates.shape[1:])
 
 
 def reach(lower: Gates, upper: Gates, boundary: str) -> tuple[int, int]:

@@ -18,6 +18,7 @@ from structured_mixers.conv.problem import Precision
 METHODS = ("auto", "blocked", "associative_scan", "sweep")
 SWEEP_FACTORS = 1
 BAND_CHANNELS = 8
+MOST_BAND_FACTORS = 32
 
 
 def apply(
@@ -140,11 +141,16 @@ def _diagnostics(lower: Gates, upper: Gates, length: int, boundary: str) -> dict
     }
 
 
+def _channels_per_row(x: Array, lower: Gates, upper: Gates, line: Line) -> int:
+    """How many values share each row of the band."""
+    tokens = (*line.position.shape, 1) if line.packed else ()
+    rows = jnp.broadcast_shapes(lower.shape[:-1], upper.shape[:-1], tokens)
+    return x.size // max(1, math.prod(rows))
+
+
 def _choose(x: Array, lower: Gates, upper: Gates, line: Line) -> str:
     """A band pays off once there are a few factors and a few channels to share each row."""
-    count = lower.shape[-1] + upper.shape[-1]
-    rows = jnp.broadcast_shapes(lower.shape[:-1], upper.shape[:-1])
-    channels = x.size // max(1, math.prod(rows))
+    count, channels = lower.shape[-1] + upper.shape[-1], _channels_per_row(x, lower, upper, line)
     gathers = line.packed and line.boundary == "periodic"
     return "sweep" if count <= SWEEP_FACTORS or channels < BAND_CHANNELS or gathers else "blocked"
 
@@ -175,31 +181,27 @@ def _apply(
             associative=method == "associative_scan",
             precision=precision,
         )
-        h = _by_groups(multiply, start, lower, upper, bands.varies(lower, upper, line))
+        h = _by_groups(multiply, start, lower, upper, line)
     return segments.clear_padding(blend(start, h, gate).reshape(x.shape), ids).astype(x.dtype)
 
 
-def _by_groups(multiply: Callable, h: Array, lower: Gates, upper: Gates, varies: bool) -> Array:
+def _by_groups(multiply: Callable, h: Array, lower: Gates, upper: Gates, line: Line) -> Array:
     """A band costs the square of its width to build, so a wide one is applied as several."""
-    if not varies or lower.shape[-1] + upper.shape[-1] <= bands.PAIRWISE_FACTORS:
+    worthwhile = _channels_per_row(h, lower, upper, line) // BAND_CHANNELS
+    most = min(max(worthwhile, bands.PAIRWISE_FACTORS), MOST_BAND_FACTORS)
+    if not bands.varies(lower, upper, line) or lower.shape[-1] + upper.shape[-1] <= most:
         return multiply(h, lower, upper)
 
-    def grouped(gates: Gates) -> Array:
-        groups = -(-gates.shape[-1] // bands.PAIRWISE_FACTORS)
-        size = -(-gates.shape[-1] // groups)
-        # A factor whose gate is 0 is the identity.
-        margins = [(0, 0)] * (gates.ndim - 1) + [(0, groups * size - gates.shape[-1])]
-        return jnp.moveaxis(jnp.pad(gates, margins).reshape(*gates.shape[:-1], groups, size), -2, 0)
+    def step(h: Array, group: Array, lag: int) -> tuple[Array, None]:
+        gates = jnp.moveaxis(group[::-lag], 0, -1)
+        return multiply(h, *(gates[..., :0], gates)[::-lag]), None
 
-    @functools.partial(jax.checkpoint, prevent_cse=False)
-    def step(h: Array, group: tuple[Array | None, Array | None]) -> tuple[Array, None]:
-        sides = (lower[..., :0] if gates is None else gates for gates in group)
-        return multiply(h, *sides), None
-
-    if upper.shape[-1]:
-        h, _ = lax.scan(step, h, (None, grouped(upper)))
-    if lower.shape[-1]:
-        h, _ = lax.scan(step, h, (grouped(lower), None), reverse=True)
+    for gates, lag in factors.in_order(lower, upper):
+        groups, one_side = factors.in_groups(gates, most), functools.partial(step, lag=lag)
+        if len(groups) == 1:
+            h, _ = one_side(h, groups[0])
+        else:
+            h, _ = lax.scan(jax.checkpoint(one_side, prevent_cse=False), h, groups)
     return h
 
 

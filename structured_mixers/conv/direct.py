@@ -11,12 +11,13 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from structured_mixers.conv.problem import Ids, Precision, pad_time
+from structured_mixers.conv.problem import Ids, Precision
 
 ONE_PASS_TAPS = 40
 TAPS_PER_PASS = 17  # The weights of a pass stay in registers.
 VECTOR_CHANNELS = 8
 FOLDED_ROWS = 16
+SLAB_ELEMENTS = 2**21
 
 Activations = Float[Array, "*batch length heads channels"]
 Weights = Float[Array, "*#batch #length heads taps"]
@@ -108,41 +109,47 @@ def correlate(
     """The gradient of weights of this `shape`, which the whole batch shares.
 
     XLA's CPU reductions write out every product first. Here several rows are added in one loop,
-    and a matrix product sums what is left.
+    and a matrix product sums what is left, a slab at a time so that it stays in cache.
     """
     (*_, length, heads, channels), taps = x.shape, shape[-1]
     total, per_position = math.prod(x.shape[:-2]), shape[-3] > 1
     folded = fold(total // length, per_position)
     count = -(-total // folded)
+    # Without a loop or a product to stop it, XLA fuses the final transpose and cannot vectorise.
+    fewest = 2 if per_position and channels == 1 else 1
+    slabs = min(count, max(fewest, -(-count * taps * heads * channels // SLAB_ELEMENTS)))
+    slab = -(-count // slabs)
     lags = jnp.arange(taps)[None] - ahead
 
     def take(array: Array, rows: Array) -> Array:
         flat = array.reshape(total, -1).at[rows]
         return flat.get(mode="promise_in_bounds", wrap_negative_indices=False)
 
-    def members(array: Array) -> list[Array]:
-        """One row from each group, for each place in a group."""
-        flat = pad_time(array.reshape(total, -1), 0, count * folded - total)
-        if per_position:
-            return jnp.split(flat[:, None], folded)
-        return jnp.split(flat.reshape(count, folded, -1), folded, axis=1)
-
-    def products(member: int, target: Array, run: Array | None) -> Array:
-        group = jnp.arange(count)[:, None]
-        row = member * count + group if per_position else group * folded + member
+    def inside(row: Array) -> Array:
         position = row % length - lags
-        joined = (position >= 0) & (position < length) & (row < total)
-        source, joined = jnp.where(joined, row - lags, 0), joined[..., None]
-        if runs is not None:
-            joined &= run == take(runs, source)
-        return jnp.where(joined, target * take(x, source), 0)
+        return (position >= 0) & (position < length) & (row < total)
 
-    own_runs = [None] * folded if runs is None else members(runs)
-    terms = map(products, range(folded), members(dy), own_runs)
-    sums = functools.reduce(jnp.add, terms).reshape(count * taps, -1)
-    if not per_position:
-        by_tap = jnp.tile(jnp.eye(taps, dtype=x.dtype), count)
-        sums = jnp.matmul(by_tap, sums, precision=precision)
-    sums = jnp.matmul(sums.reshape(-1, channels), jnp.ones(channels, x.dtype), precision=precision)
-    sums = sums.reshape(-1, shape[-3], taps, heads).sum(0)
-    return sums.swapaxes(-1, -2).reshape(shape)
+    def products(row: Array) -> Array:
+        # Taken once for each tap, a row of dy is read in the loop and not copied out first.
+        target, source = (jnp.clip(row - lag, 0, total - 1) for lag in (0 * lags, lags))
+        product = take(dy, target) * take(x, source)
+        if runs is not None:
+            product = jnp.where(take(runs, target) == take(runs, source), product, 0)
+        return product if per_position else jnp.where(inside(row)[..., None], product, 0)
+
+    def add_slab(start: Array) -> Array:
+        group = start + jnp.arange(slab)[:, None]
+        rows = [n * count + group if per_position else group * folded + n for n in range(folded)]
+        sums = functools.reduce(jnp.add, map(products, rows))
+        if per_position:
+            # The rows of a group share a position, so one mask serves them all.
+            sums = jnp.where(inside(group)[..., None], sums, 0)
+        sums = sums.reshape(slab * taps, -1)
+        if not per_position:
+            by_tap = jnp.tile(jnp.eye(taps, dtype=x.dtype), slab)
+            sums = jnp.matmul(by_tap, sums, precision=precision)
+        ones = jnp.ones(channels, x.dtype)
+        return jnp.matmul(sums.reshape(-1, channels), ones, precision=precision)
+
+    sums = lax.map(add_slab, slab * jnp.arange(slabs)).reshape(-1, taps, heads)[:count]
+    return sums.reshape(-1, shape[-3], taps, heads).sum(0).swapaxes(-1, -2).reshape(shape)

@@ -68,7 +68,7 @@ def evaluate(
 
 
 def _method(signal_shape: tuple[int, ...], packed: bool, plan: Plan) -> str:
-    *batch, length, _, channels = signal_shape
+    *batch, length, heads, channels = signal_shape
     *weight_batch, rows, _, taps = plan.weights_shape
     examples, kernels = math.prod(batch), math.prod(weight_batch)
     columns = channels * (1 if packed else examples // max(1, kernels))
@@ -78,8 +78,8 @@ def _method(signal_shape: tuple[int, ...], packed: bool, plan: Plan) -> str:
     if plan.slot != WEIGHTS:
         return methods.choose(shape, plan.method)
     foldable = plan.one_cpu and kernels == 1 and examples > 0
-    folded_rows = direct.fold(examples, rows > 1) if foldable else 0
-    return methods.choose_for_weights(shape, plan.method, channels, folded_rows)
+    folded = direct.fold(examples, rows > 1) if foldable else 0
+    return methods.choose_for_weights(shape, plan.method, heads, channels, folded)
 
 
 def _tiles(signal_shape: tuple[int, ...], plan: Plan) -> int:

@@ -19,6 +19,7 @@ DIRECT_TAPS = direct.ONE_PASS_TAPS
 BLOCKED_TAPS = 384
 NARROW_COLUMNS = 16
 FOLDED_TAPS_PER_ROW = 2
+CHANNELS_PER_FOLDED_TAP = 64
 LARGE_HEAD_ELEMENTS = 2**17
 FFT_CHUNKS = 16
 MATMUL_DFT_LENGTH = 2**11
@@ -73,16 +74,22 @@ def choose(shape: Shape, method: str = "auto") -> str:
     return "twisted" if shape.suits_fft and not shape.causal else _by_matmuls(shape)
 
 
-def choose_for_weights(shape: Shape, method: str, channels: int, folded_rows: int) -> str:
+def choose_for_weights(shape: Shape, method: str, heads: int, channels: int, folded: int) -> str:
     """The same for the gradient of the weights, which has no order in time to keep."""
     if method not in ("auto", "direct"):
         return choose(shape, method)
-    large = channels >= NARROW_COLUMNS and shape.length * shape.columns >= LARGE_HEAD_ELEMENTS
-    if shape.taps <= (1 if large and shape.suits_filter else FOLDED_TAPS_PER_ROW) * folded_rows:
+    if shape.taps <= folded * _taps_per_folded_row(shape, heads, channels):
         return "direct"
     if not shape.suits_fft:
         return _by_matmuls(shape)
     return "fft" if 2 * shape.taps > shape.length else "twisted"
+
+
+def _taps_per_folded_row(shape: Shape, heads: int, channels: int) -> float:
+    if shape.per_position:
+        return min(heads * channels / CHANNELS_PER_FOLDED_TAP, 2 * FOLDED_TAPS_PER_ROW)
+    large = channels >= NARROW_COLUMNS and shape.length * shape.columns >= LARGE_HEAD_ELEMENTS
+    return 1 if large and shape.suits_filter else FOLDED_TAPS_PER_ROW
 
 
 def _blocked(shape: Shape) -> str:
