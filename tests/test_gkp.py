@@ -63,7 +63,7 @@ def test_log_row_is_accurate_where_the_row_underflows(rng):
     np.testing.assert_allclose(gkp.log_row(params, 1021), expected, 2e-5, 2e-4)
 
 
-@pytest.mark.parametrize("depth", [1, ratios.SMALLEST_STAGE, ratios.SMALLEST_STAGE + 1, 1021])
+@pytest.mark.parametrize("depth", [1, ratios.ONE_TILE_DEPTH, ratios.ONE_TILE_DEPTH + 1, 1021])
 def test_gradient_against_float64_differences(rng, depth):
     logits, weights = rng.normal(0, 2, (4, 6)), np.cos(np.arange(depth + 1) / depth**0.5)[None]
 
@@ -96,6 +96,25 @@ def test_second_derivatives_and_vmap(rng, x64):
         jax.vmap(lambda p: gkp.log_row(p, 9))(params), reference.gkp_log_row(params, 9), 1e-13
     )
     check_grads(jax.jit(lambda p: gkp.log_row(p, 9)), (params,), order=2, eps=1e-6)
+
+
+def test_second_derivatives_in_float32_across_tiles(rng):
+    params, direction = rng.uniform(0.2, 2, (2, 6)), rng.normal(size=(2, 6))
+
+    def mean_lag(p):
+        return (np.exp(reference.gkp_log_row(p, 200)) @ np.arange(201)).sum()
+
+    def slope(p):
+        return (jax.grad(lambda p: gkp.mean_lag(gkp.row(p, 200)).sum())(p) * direction).sum()
+
+    step = 1e-3 * direction
+    expected = (mean_lag(params + step) - 2 * mean_lag(params) + mean_lag(params - step)) / 1e-6
+    assert_close((jax.jit(jax.grad(slope))(params) * direction).sum(), expected, 2e-3)
+
+
+def test_one_wide_tile_as_on_an_accelerator(rng, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
+    assert l1_error(softplus(rng.normal(0, 3, (5, 6))), 333) <= 1e-4
 
 
 def test_gradient_memory_is_linear_in_depth():

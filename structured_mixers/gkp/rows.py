@@ -10,7 +10,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from structured_mixers import checks
-from structured_mixers.gkp import ratios
+from structured_mixers.gkp import ratios, recurrence
 
 MAX_DEPTH = 2**16
 
@@ -67,7 +67,7 @@ def _valid(params: Array, depth: int) -> Bool[Array, "*batch"]:
 class _Scaled(NamedTuple):
     """Scaling the primed triple by t multiplies T(n, k) by t^k; scaling all six changes nothing."""
 
-    triples: ratios.Triples
+    triples: recurrence.Triples
     log_tilt: Float[Array, "rows 1"]
     stays: Bool[Array, "rows 1"]  # False where the unprimed triple is all zero.
     moves: Bool[Array, "rows 1"]  # False where the primed triple is all zero.
@@ -122,16 +122,19 @@ def _mixture(params: Array, logits: Array) -> Array:
     @jax.checkpoint
     def add_row(carry: tuple, step: tuple) -> tuple[tuple, None]:
         (state, total), (n, share, log_first) = carry, step
-        state = ratios.advance(scaled.triples, state, n[None])
-        log_weights = _from_log_ratios(ratios.logarithms(state, log_first), scaled, n)
+        state = recurrence.advance(scaled.triples, state, n[None])
+        log_weights = _from_log_ratios(recurrence.logarithms(state, log_first), scaled, n)
         return (state, total + share[:, None] * jnp.exp(log_weights)), None
 
     # Checkpointing blocks of sqrt(depth) rows keeps the gradient's memory at depth^1.5.
     block = math.isqrt(depth)
     idle = -depth % block
-    by_row = shares, jnp.cumsum(ratios.first_steps(scaled.triples, depth), axis=0)
+    by_row = shares, jnp.cumsum(recurrence.first_steps(scaled.triples, depth), axis=0)
     steps = jnp.arange(1 - idle, depth + 1), *(jnp.pad(v, ((idle, 0), (0, 0))) for v in by_row)
     blocks = jax.tree.map(lambda v: v.reshape(len(v) // block, block, *v.shape[1:]), steps)
-    first = ratios.start(scaled.triples, depth), ratios.start(scaled.triples, depth + 1).banked
+    first = (
+        recurrence.start(scaled.triples, depth),
+        recurrence.start(scaled.triples, depth + 1).banked,
+    )
     (_, total), _ = lax.scan(jax.checkpoint(functools.partial(lax.scan, add_row)), first, blocks)
     return _finish(total, params, depth)
