@@ -166,6 +166,22 @@ def test_half_precision_is_summed_in_float32(dtype, method):
     np.testing.assert_allclose(y[:, 0].astype(float), np.arange(1, 3001) / 2, jnp.finfo(dtype).eps)
 
 
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float16])
+def test_half_precision_in_tiles(rng, dtype):
+    (x, dy), kernel = normal(rng, 2, 2, 200, 48).astype(dtype), normal(rng, 3, 50)
+
+    def run(x, dy):
+        y, pull = jax.vjp(causal_conv, x, kernel)
+        return y, *pull(dy)
+
+    y, dx, d_kernel = run(x, dy)
+    assert y.dtype == dx.dtype == dtype
+    wide = run(x.astype(np.float32), dy.astype(np.float32))
+    assert_close(y.astype(float), reference.conv(x.astype(float), kernel), jnp.finfo(dtype).eps)
+    assert_close(dx.astype(float), wide[1], jnp.finfo(dtype).eps)
+    assert_close(d_kernel, wide[2])
+
+
 def test_complex_kernels_and_inputs(rng):
     x, kernel = (normal(rng, *s) + 1j * normal(rng, *s) for s in ((2, 30, 4), (2, 12)))
     for a, b in ((x, kernel), (x.real, kernel), (x, kernel.real)):

@@ -102,16 +102,24 @@ def _by_tiles(
         return compute(first, second, plan=plan)
     tile = first.shape[-2] // tiles
 
-    def fill(index: Array, result: Array) -> Array:
-        # A signal overwrites its own operand, which spares filling a fresh buffer with zeros.
-        source = first if plan.slot == WEIGHTS else result
-        a, b = (lax.dynamic_slice_in_dim(v, index * tile, tile, -2) for v in (source, second))
-        return lax.dynamic_update_slice_in_dim(result, compute(a, b, plan=plan), index * tile, -2)
-
     start = first
     if plan.slot == WEIGHTS:
         start = jnp.zeros_like(first, plan.weights_dtype, shape=plan.weights_shape)
-    return lax.fori_loop(0, tiles * chosen, fill, start)
+    first_bits, second_bits = _as_bits(first), _as_bits(second)
+
+    def fill(index: Array, result: Array) -> Array:
+        # A signal overwrites its own operand, which spares filling a fresh buffer with zeros.
+        source = first_bits if plan.slot == WEIGHTS else result
+        a, b = (lax.dynamic_slice_in_dim(v, index * tile, tile, -2) for v in (source, second_bits))
+        new = compute(a.view(first.dtype), b.view(second.dtype), plan=plan)
+        return lax.dynamic_update_slice_in_dim(result, _as_bits(new), index * tile, -2)
+
+    return lax.fori_loop(0, tiles * chosen, fill, _as_bits(start)).view(start.dtype)
+
+
+def _as_bits(array: Array) -> Array:
+    """To slice or update bfloat16, XLA's CPU backend first widens the whole array."""
+    return array.view(jnp.uint16) if array.dtype == jnp.bfloat16 else array
 
 
 def _directly(first: Array, second: Array, runs: Array | None, plan: Plan) -> Array:
