@@ -26,7 +26,7 @@ def cases(seed: int) -> Iterator[Case]:
 
     def conv(size: Size, taps: int) -> Case:
         methods = (
-            ["direct"] * (taps <= 40) + ["blocked"] * (taps <= 1024) + ["chunked"] * (taps > 64)
+            ["direct"] * (taps <= 1024) + ["blocked"] * (taps <= 1024) + ["chunked"] * (taps > 64)
         )
         return conv_case(size, taps, tuple(methods), **TARGETS)
 

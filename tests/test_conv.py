@@ -12,7 +12,7 @@ from jax.test_util import check_grads
 from reference import assert_close, normal
 
 from structured_mixers import causal_conv, conv
-from structured_mixers.conv import api, direct, engine, evaluate, filtered, methods
+from structured_mixers.conv import api, direct, engine, evaluate, filtered, folded, methods
 
 pytestmark = pytest.mark.usefixtures("strict")
 CAUSAL_METHODS = ("auto", "direct", "blocked", "chunked")
@@ -60,31 +60,42 @@ def test_every_method_packed_and_two_way(rng, method, ahead, mean_run):
 
 
 def threshold_cases():
-    wide, large = methods.NARROW_COLUMNS, methods.LARGE_HEAD_ELEMENTS // 512
+    wide, large = methods.NARROW_COLUMNS, methods.LARGE_HEAD_ELEMENTS // 800 + 1
     limits = [
-        (wide, methods.FOLDED_TAPS_PER_ROW * direct.FOLDED_ROWS),
-        (large, direct.FOLDED_ROWS),
-        (wide, methods.DIRECT_TAPS),
-        (direct.VECTOR_CHANNELS - 1, methods.DIRECT_TAPS),
-        (wide, filtered.HALF_CHUNK_TAPS),
-        (wide, math.isqrt(600 * wide)),
-        (wide, methods.BLOCKED_TAPS),
-        (wide - 1, methods.BLOCKED_TAPS),
+        (wide, methods.FOLDED_TAPS_PER_ROW * folded.FOLDED_ROWS, 0, None),
+        (large, folded.FOLDED_ROWS, 0, None),
+        (wide, methods.DIRECT_TAPS, 0, None),
+        (direct.VECTOR_CHANNELS - 1, methods.DIRECT_TAPS, 0, None),
+        (wide, filtered.HALF_CHUNK_TAPS, 0, None),
+        (wide, math.isqrt(800 * wide), 0, None),
+        (wide, methods.BLOCKED_TAPS, 0, None),
+        (wide - 1, methods.BLOCKED_TAPS, 0, None),
+        (wide, methods.FFT_TAPS, 70, None),
+        (large, methods.LARGE_HEAD_FFT_TAPS, 150, None),
+        (wide, methods.PACKED_GRADIENT_TAPS, 9, 100),
+        (wide, methods.BLOCKED_TAPS, 0, 300),
     ]
-    return [(columns, taps + side) for columns, taps in limits for side in (0, 1)]
+    return [(columns, taps + side, *rest) for columns, taps, *rest in limits for side in (0, 1)]
 
 
-@pytest.mark.parametrize(("columns", "taps"), threshold_cases())
-def test_both_sides_of_every_threshold(rng, columns, taps):
-    check_value_and_gradients(rng, (1, 600, columns), 1, taps)
+@pytest.mark.parametrize(("columns", "taps", "ahead", "mean_run"), threshold_cases())
+def test_both_sides_of_every_threshold(rng, columns, taps, ahead, mean_run):
+    check_value_and_gradients(rng, (1, 800, columns), 1, taps, ahead=ahead, mean_run=mean_run)
+
+
+@pytest.mark.parametrize("taps", [methods.PACKED_NARROW_TAPS, methods.PACKED_NARROW_TAPS + 1])
+def test_long_packed_depthwise_kernels(rng, taps):
+    check_value_and_gradients(rng, (1, 2100, 2), 2, taps, mean_run=900)
 
 
 @pytest.mark.parametrize(("length", "taps", "ahead"), [(131, 67, 0), (200, 130, 97), (99, 35, 34)])
-def test_blocks_as_a_filter(rng, length, taps, ahead):
-    check_value_and_gradients(rng, (3, length, 6), 3, taps, ahead=ahead, method="blocked")
+def test_the_gradient_by_a_filter(rng, length, taps, ahead):
+    check_value_and_gradients(rng, (16, length, 24), 3, taps, ahead=ahead)
 
 
-@pytest.mark.parametrize(("length", "taps", "ahead"), [(45, 89, 44), (46, 91, 45), (301, 60, 59)])
+@pytest.mark.parametrize(
+    ("length", "taps", "ahead"), [(85, 169, 84), (86, 171, 85), (301, 170, 169)]
+)
 def test_one_transform_of_any_size(rng, length, taps, ahead):
     check_value_and_gradients(rng, (2, length, 4), 2, taps, ahead=ahead)
 
@@ -122,14 +133,15 @@ def test_the_direct_method_in_three_pieces(rng, taps, ahead, mean_run):
 
 @pytest.mark.parametrize("mean_run", [None, 40])
 def test_the_direct_gradient_in_slabs(rng, monkeypatch, mean_run):
-    monkeypatch.setattr(direct, "SLAB_ELEMENTS", 1000)
+    monkeypatch.setattr(folded, "SLAB_ELEMENTS", 1000)
     check_value_and_gradients(rng, (3, 167, 12), 2, 9, ahead=2, mean_run=mean_run)
 
 
 @pytest.mark.parametrize("mean_run", [None, 40])
-def test_heads_taken_in_tiles(rng, mean_run):
+@pytest.mark.parametrize(("method", "taps"), [("blocked", 20), ("direct", 45)])
+def test_heads_taken_in_tiles(rng, mean_run, method, taps):
     shape = (evaluate.TILE_ELEMENTS // (128 * 32), 128, 96)
-    check_value_and_gradients(rng, shape, 3, 20, mean_run=mean_run, method="blocked")
+    check_value_and_gradients(rng, shape, 3, taps, mean_run=mean_run, method=method)
 
 
 @pytest.mark.parametrize("method", CAUSAL_METHODS)
@@ -167,7 +179,8 @@ def test_half_precision_is_summed_in_float32(dtype, method):
 
 
 @pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float16])
-def test_half_precision_in_tiles(rng, dtype):
+def test_half_precision_in_tiles(rng, monkeypatch, dtype):
+    monkeypatch.setattr(evaluate, "TILE_ELEMENTS", 1000)
     (x, dy), kernel = normal(rng, 2, 2, 200, 48).astype(dtype), normal(rng, 3, 50)
 
     def run(x, dy):
@@ -225,7 +238,7 @@ def test_vmap_over_long_kernels(rng, taps):
 
 @pytest.mark.parametrize(("heads", "channels"), [(64, 1), (2, 128)])
 def test_the_gradient_of_weights_by_position(rng, monkeypatch, heads, channels):
-    monkeypatch.setattr(direct, "SLAB_ELEMENTS", 20000)
+    monkeypatch.setattr(folded, "SLAB_ELEMENTS", 20000)
     (x, dy), weights = normal(rng, 2, 6, 53, heads * channels), normal(rng, 1, 53, heads, 5)
     _, pull = jax.vjp(lambda w: api.banded_product(x, w, None, 1, "auto", "highest"), weights)
     padded = np.pad(x.astype(float), ((0, 0), (3, 1), (0, 0)))

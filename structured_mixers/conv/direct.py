@@ -5,19 +5,16 @@ The shapes here are chosen so that XLA emits single vectorised loops and writes 
 
 import functools
 import itertools
-import math
 
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
-from structured_mixers.conv.problem import Ids, Precision
+from structured_mixers.conv.problem import Ids
 
 ONE_PASS_TAPS = 40
-TAPS_PER_PASS = 17  # The weights of a pass stay in registers.
+TAPS_PER_PASS = 13  # The weights of a pass stay in registers.
 VECTOR_CHANNELS = 8
-FOLDED_ROWS = 16
-SLAB_ELEMENTS = 2**21
 
 Activations = Float[Array, "*batch length heads channels"]
 Weights = Float[Array, "*#batch #length heads taps"]
@@ -73,8 +70,8 @@ def apply(
         total = functools.reduce(jnp.add, (term(index * per_pass + k) for k in range(per_pass)))
         return total if y is None else rows(y, start, stop) + total
 
-    # Apart from its two ends, the sequence needs no padded copy.
-    split = one_cpu and length > 8 * span
+    # Apart from its two ends, the sequence needs no padded copy. Several passes share one.
+    split = one_cpu and passes == 1 and length > 8 * span
     edges = sorted({0, length, *((before, length - span + before) if split else ())})
 
     def everywhere(index: Array | int, y: Array | None) -> Array:
@@ -90,66 +87,3 @@ def _take(array: Array, start: Array | int, size: int, axis: int) -> Array:
     if isinstance(start, int):
         return lax.slice_in_dim(array, start, start + size, axis=axis)
     return lax.dynamic_slice_in_dim(array, start, size, axis, allow_negative_indices=False)
-
-
-def fold(examples: int, per_position: bool) -> int:
-    """How many rows `correlate` adds up before it stores anything."""
-    divisors = (n for n in range(FOLDED_ROWS, 0, -1) if examples % n == 0)
-    return next(divisors) if per_position else FOLDED_ROWS
-
-
-def correlate(
-    dy: Activations,
-    x: Activations,
-    runs: Int[Array, "*batch length"] | None,
-    shape: tuple[int, ...],
-    ahead: int,
-    precision: Precision,
-) -> Weights:
-    """The gradient of weights of this `shape`, which the whole batch shares.
-
-    XLA's CPU reductions write out every product first. Here several rows are added in one loop,
-    and a matrix product sums what is left, a slab at a time so that it stays in cache.
-    """
-    (*_, length, heads, channels), taps = x.shape, shape[-1]
-    total, per_position = math.prod(x.shape[:-2]), shape[-3] > 1
-    folded = fold(total // length, per_position)
-    count = -(-total // folded)
-    # Without a loop or a product to stop it, XLA fuses the final transpose and cannot vectorise.
-    fewest = 2 if per_position and channels == 1 else 1
-    slabs = min(count, max(fewest, -(-count * taps * heads * channels // SLAB_ELEMENTS)))
-    slab = -(-count // slabs)
-    lags = jnp.arange(taps)[None] - ahead
-
-    def take(array: Array, rows: Array) -> Array:
-        flat = array.reshape(total, -1).at[rows]
-        return flat.get(mode="promise_in_bounds", wrap_negative_indices=False)
-
-    def inside(row: Array) -> Array:
-        position = row % length - lags
-        return (position >= 0) & (position < length) & (row < total)
-
-    def products(row: Array) -> Array:
-        # Taken once for each tap, a row of dy is read in the loop and not copied out first.
-        target, source = (jnp.clip(row - lag, 0, total - 1) for lag in (0 * lags, lags))
-        product = take(dy, target) * take(x, source)
-        if runs is not None:
-            product = jnp.where(take(runs, target) == take(runs, source), product, 0)
-        return product if per_position else jnp.where(inside(row)[..., None], product, 0)
-
-    def add_slab(start: Array) -> Array:
-        group = start + jnp.arange(slab)[:, None]
-        rows = [n * count + group if per_position else group * folded + n for n in range(folded)]
-        sums = functools.reduce(jnp.add, map(products, rows))
-        if per_position:
-            # The rows of a group share a position, so one mask serves them all.
-            sums = jnp.where(inside(group)[..., None], sums, 0)
-        sums = sums.reshape(slab * taps, -1)
-        if not per_position:
-            by_tap = jnp.tile(jnp.eye(taps, dtype=x.dtype), slab)
-            sums = jnp.matmul(by_tap, sums, precision=precision)
-        ones = jnp.ones(channels, x.dtype)
-        return jnp.matmul(sums.reshape(-1, channels), ones, precision=precision)
-
-    sums = lax.map(add_slab, slab * jnp.arange(slabs)).reshape(-1, taps, heads)[:count]
-    return sums.reshape(-1, shape[-3], taps, heads).sum(0).swapaxes(-1, -2).reshape(shape)

@@ -11,7 +11,7 @@ from jax import lax
 from jaxtyping import Array
 
 from structured_mixers import segments
-from structured_mixers.conv import direct, methods
+from structured_mixers.conv import direct, filtered, folded, methods
 from structured_mixers.conv.problem import Ids, Precision, Target
 
 OUTPUT, INPUT, WEIGHTS = range(3)
@@ -72,31 +72,34 @@ def _method(signal_shape: tuple[int, ...], packed: bool, plan: Plan) -> str:
     *weight_batch, rows, _, taps = plan.weights_shape
     examples, kernels = math.prod(batch), math.prod(weight_batch)
     columns = channels * (1 if packed else examples // max(1, kernels))
-    shape = methods.Shape(
-        length, taps, columns, not plan.ahead, packed, rows > 1, plan.weights_dtype, plan.one_cpu
-    )
+    shape = methods.Shape(length, taps, columns, not plan.ahead, packed, rows > 1, plan.one_cpu)
     if plan.slot != WEIGHTS:
-        return methods.choose(shape, plan.method)
-    foldable = plan.one_cpu and kernels == 1 and examples > 0
-    folded = direct.fold(examples, rows > 1) if foldable else 0
-    return methods.choose_for_weights(shape, plan.method, heads, channels, folded)
+        return methods.choose(shape) if plan.method == "auto" else plan.method
+    if plan.method not in ("auto", "direct"):
+        return plan.method
+    one_kernel = plan.one_cpu and kernels == 1 and examples > 0
+    rows_at_once = folded.fold(examples, rows > 1) if one_kernel else 0
+    return methods.choose_for_weights(shape, heads, channels, rows_at_once, plan.weights_dtype)
 
 
 def _tiles(signal_shape: tuple[int, ...], plan: Plan) -> int:
     """How many equal groups the heads are taken in."""
-    if not plan.one_cpu or plan.method == "direct":
+    one_loop = plan.slot == WEIGHTS or plan.weights_shape[-1] <= direct.ONE_PASS_TAPS
+    if not plan.one_cpu or (plan.method == "direct" and one_loop):
         return 1
     heads, channels = signal_shape[-2:]
-    # A filter takes its heads one at a time in any case.
-    elements = 0 if plan.method == "filtered" else TILE_ELEMENTS
-    least = max(elements / max(1, math.prod(signal_shape) // heads), TILE_CHANNELS / channels)
+    if plan.method == "filtered" and channels >= TILE_CHANNELS:
+        return heads  # A filter takes its heads one at a time in any case.
+    per_head = max(1, math.prod(signal_shape) // heads)
+    least = max(TILE_ELEMENTS / per_head, TILE_CHANNELS / channels)
     return heads // next((n for n in range(math.ceil(least), heads) if heads % n == 0), heads)
 
 
 def _by_tiles(
     first: Array, second: Array, runs: Array | None, plan: Plan, chosen: Array | bool = True
 ) -> Array:
-    compute = functools.partial(_directly if plan.method == "direct" else _by_heads, runs=runs)
+    own_layout = plan.method in ("direct", "filtered")
+    compute = functools.partial(_directly if own_layout else _by_heads, runs=runs)
     tiles = _tiles(first.shape, plan)
     if tiles == 1:
         return compute(first, second, plan=plan)
@@ -128,7 +131,11 @@ def _directly(first: Array, second: Array, runs: Array | None, plan: Plan) -> Ar
 
     if plan.slot == WEIGHTS:
         dy, x = clean(first), clean(second)
-        return direct.correlate(dy, x, runs, plan.weights_shape, plan.ahead, plan.precision)
+        if plan.method == "filtered":
+            *leading, _, taps = plan.weights_shape
+            gradient = filtered.correlate(dy, x, taps, plan.ahead, plan.precision)
+            return gradient.reshape(*leading, -1, taps)
+        return folded.correlate(dy, x, runs, plan.weights_shape, plan.ahead, plan.precision)
     ids = None if runs is None else Ids(runs, runs)
     options = {"transposed": plan.slot == INPUT, "one_cpu": plan.one_cpu}
     y = direct.apply(clean(first), second, ids, plan.ahead, **options)

@@ -1,7 +1,6 @@
 """The choice of method and chunk size for one head, from static shapes alone.
 
-docs/convolution.md states the rule. On one CPU, "blocked" may run as "filtered", and "auto" may
-take "twisted" for an FFT.
+docs/convolution.md states the rule. Only "auto" on one CPU takes "filtered" and "twisted".
 """
 
 import dataclasses
@@ -15,12 +14,19 @@ from structured_mixers.conv.problem import Ids, Signal, Target, Weights
 
 METHODS = ("auto", "direct", "blocked", "chunked", "fft")
 
+NARROW_COLUMNS = 16
+LARGE_HEAD_ELEMENTS = 2**17
+
 DIRECT_TAPS = direct.ONE_PASS_TAPS
 BLOCKED_TAPS = 384
-NARROW_COLUMNS = 16
+FFT_TAPS = 160
+LARGE_HEAD_FFT_TAPS = 288
+PACKED_NARROW_TAPS = 2048
+PACKED_GRADIENT_TAPS = 64
+PER_POSITION_TAPS = 128
 FOLDED_TAPS_PER_ROW = 2
 CHANNELS_PER_FOLDED_TAP = 64
-LARGE_HEAD_ELEMENTS = 2**17
+
 FFT_CHUNKS = 16
 MATMUL_DFT_LENGTH = 2**11
 PACKED_MATMUL_DFT_LENGTH = 2**14
@@ -34,7 +40,6 @@ class Shape:
     causal: bool
     packed: bool
     per_position: bool
-    dtype: DTypeLike
     one_cpu: bool  # Elsewhere an FFT would leave matrix units idle, or gather a sharded batch.
 
     @property
@@ -43,21 +48,12 @@ class Shape:
         return self.columns < NARROW_COLUMNS
 
     @property
+    def large(self) -> bool:
+        return self.length * self.columns >= LARGE_HEAD_ELEMENTS
+
+    @property
     def plain_on_cpu(self) -> bool:
         return self.one_cpu and not self.packed and not self.per_position
-
-    @property
-    def suits_filter(self) -> bool:
-        # XLA's fast CPU convolution has no float64, and a short sequence is one dense matrix.
-        banded = self.length >= self.taps + 2 * filtered.CHUNK
-        return self.plain_on_cpu and banded and self.dtype == "float32"
-
-    @property
-    def suits_fft(self) -> bool:
-        # The larger a head, the nearer its matrix products come to the processor's peak.
-        even = min(max(math.isqrt(self.length * self.columns), DIRECT_TAPS), BLOCKED_TAPS)
-        long = min(self.taps, self.length) > (DIRECT_TAPS if self.narrow else even)
-        return self.plain_on_cpu and long
 
     @property
     def chunks_by_fft(self) -> bool:
@@ -65,40 +61,55 @@ class Shape:
         return self.one_cpu and (self.narrow or self.length > longest)
 
 
-def choose(shape: Shape, method: str = "auto") -> str:
-    """What computes the product, or its transpose, when `method` is asked for."""
-    if method != "auto":
-        return _blocked(shape) if method == "blocked" else method
-    if shape.taps <= DIRECT_TAPS:
+def choose(shape: Shape) -> str:
+    """The method that "auto" stands for."""
+    if shape.taps <= max(DIRECT_TAPS, _direct_taps_on_cpu(shape) if shape.one_cpu else 0):
         return "direct"
-    return "twisted" if shape.suits_fft and not shape.causal else _by_matmuls(shape)
+    long = shape.narrow or min(shape.taps, shape.length) > FFT_TAPS
+    return "twisted" if long and shape.plain_on_cpu and not shape.causal else _by_matmuls(shape)
 
 
-def choose_for_weights(shape: Shape, method: str, heads: int, channels: int, folded: int) -> str:
-    """The same for the gradient of the weights, which has no order in time to keep."""
-    if method not in ("auto", "direct"):
-        return choose(shape, method)
-    if shape.taps <= folded * _taps_per_folded_row(shape, heads, channels):
-        return "direct"
-    if not shape.suits_fft:
-        return _by_matmuls(shape)
-    return "fft" if 2 * shape.taps > shape.length else "twisted"
-
-
-def _taps_per_folded_row(shape: Shape, heads: int, channels: int) -> float:
+def _direct_taps_on_cpu(shape: Shape) -> int:
     if shape.per_position:
-        return min(heads * channels / CHANNELS_PER_FOLDED_TAP, 2 * FOLDED_TAPS_PER_ROW)
-    large = channels >= NARROW_COLUMNS and shape.length * shape.columns >= LARGE_HEAD_ELEMENTS
-    return 1 if large and shape.suits_filter else FOLDED_TAPS_PER_ROW
+        return PER_POSITION_TAPS
+    if shape.packed:
+        return PACKED_NARROW_TAPS if shape.narrow else BLOCKED_TAPS
+    two_way = LARGE_HEAD_FFT_TAPS if shape.large else FFT_TAPS
+    most = BLOCKED_TAPS if shape.causal else two_way
+    # A short sequence that many columns share is better taken as one dense matrix.
+    return most if shape.narrow else min(most, shape.length // 2)
 
 
-def _blocked(shape: Shape) -> str:
-    return "filtered" if shape.suits_filter else "blocked"
+def choose_for_weights(
+    shape: Shape, heads: int, channels: int, folded: int, dtype: DTypeLike
+) -> str:
+    """The same for the gradient of the weights, which has no order in time to keep.
+
+    `folded` is how many rows the direct method adds at once, and 0 where it does not apply.
+    """
+    # XLA's fast CPU convolution has no float64.
+    banded = shape.length >= shape.taps + 2 * filtered.CHUNK
+    filters = folded and shape.plain_on_cpu and banded and dtype == "float32"
+    if shape.per_position:
+        most = folded * min(heads * channels / CHANNELS_PER_FOLDED_TAP, 2 * FOLDED_TAPS_PER_ROW)
+    elif shape.packed and folded:
+        most = PACKED_NARROW_TAPS if shape.narrow else PACKED_GRADIENT_TAPS
+    else:
+        sooner = filters and shape.large and channels >= NARROW_COLUMNS
+        most = folded * (1 if sooner else FOLDED_TAPS_PER_ROW)
+    if shape.taps <= most:
+        return "direct"
+    # The larger a head, the nearer its matrix products come to the processor's peak.
+    even = min(max(math.isqrt(shape.length * shape.columns), DIRECT_TAPS), BLOCKED_TAPS)
+    long = min(shape.taps, shape.length) > (DIRECT_TAPS if shape.narrow else even)
+    if long and shape.plain_on_cpu:
+        return "fft" if 2 * shape.taps > shape.length else "twisted"
+    return "filtered" if filters else _by_matmuls(shape)
 
 
 def _by_matmuls(shape: Shape) -> str:
     short = min(shape.taps, shape.length) <= BLOCKED_TAPS
-    return _blocked(shape) if shape.per_position or short else "chunked"
+    return "blocked" if shape.per_position or short else "chunked"
 
 
 def _power_of_two(size: float) -> int:
@@ -125,7 +136,7 @@ def solve(
 ) -> Signal:
     (length, *columns), (rows, taps) = x.shape, weights.shape
     packed, width = ids is not None, math.prod(columns)
-    shape = Shape(length, taps, width, not ahead, packed, rows > 1, x.dtype, target.one_cpu)
+    shape = Shape(length, taps, width, not ahead, packed, rows > 1, target.one_cpu)
     if method == "auto":
         # A smaller problem of the chunked method, which is already laid out for matrices.
         method = "direct" if shape.narrow and taps <= DIRECT_TAPS else _by_matmuls(shape)
@@ -134,8 +145,6 @@ def solve(
         return y.reshape(x.shape)
     if method == "blocked":
         return blocked.apply(x, weights, ids, ahead, block_size(shape), target)
-    if method == "filtered":
-        return filtered.apply(x, weights, ahead, target.precision)
     if method == "twisted":
         return twisted.apply(x, weights, ahead)
     if method == "fft" and ids is None:
