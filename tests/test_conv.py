@@ -144,6 +144,24 @@ def test_heads_taken_in_tiles(rng, mean_run, method, taps):
     check_value_and_gradients(rng, shape, 3, taps, mean_run=mean_run, method=method)
 
 
+@pytest.mark.parametrize(("taps", "ahead", "method"), [(23, 0, "chunked"), (201, 100, "auto")])
+def test_operands_that_are_constants_of_the_program(rng, taps, ahead, method):
+    x, kernel = normal(rng, 1, 109, 12), normal(rng, 4, taps)
+    function = functools.partial(conv.convolve, ahead=ahead, method=method)
+    expected = reference.conv(x, kernel, ahead)
+    assert_close(jax.jit(lambda kernel: function(x, kernel))(kernel), expected)
+    assert_close(jax.jit(lambda x: function(x, kernel))(x), expected)
+
+
+@pytest.mark.parametrize(("taps", "ahead"), [(3, 0), (100, 0), (100, 50), (500, 0), (500, 250)])
+def test_an_empty_batch(taps, ahead):
+    x, kernel = np.zeros((0, 600, 4), np.float32), np.ones((2, taps), np.float32)
+    y, pull = jax.vjp(functools.partial(conv.convolve, ahead=ahead), x, kernel)
+    dx, d_kernel = pull(y)
+    assert y.shape == dx.shape == x.shape
+    np.testing.assert_array_equal(d_kernel, 0 * kernel)
+
+
 @pytest.mark.parametrize("method", CAUSAL_METHODS)
 @pytest.mark.parametrize(("channels", "taps"), [(2, 2100), (32, 500), (32, 100), (32, 20)])
 def test_a_spike_changes_no_earlier_bit(rng, method, channels, taps):

@@ -41,7 +41,8 @@ def apply(
     if one_cpu and shape[-1] <= (1 if per_position else VECTOR_CHANNELS - 1):
         # Too few channels to fill a vector, so each gets a weight of its own, with the taps
         # leading. That takes a product, because XLA would undo a plain transpose.
-        x, weight_shape = x.reshape(*shape[:-2], 1, -1), (*weights.shape[:-2], 1, -1)
+        row = 1, shape[-2] * shape[-1]
+        x, weight_shape = x.reshape(*shape[:-2], *row), (*weights.shape[:-2], *row)
         identity, repeated = jnp.eye(span + 1, dtype=x.dtype), jnp.repeat(weights, shape[-1], -2)
         weights, tap_axis = jnp.tensordot(identity, repeated, (1, -1), precision="highest"), 0
 

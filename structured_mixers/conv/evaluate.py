@@ -100,6 +100,9 @@ def _by_tiles(
 ) -> Array:
     own_layout = plan.method in ("direct", "filtered")
     compute = functools.partial(_directly if own_layout else _by_heads, runs=runs)
+    if plan.one_cpu and not own_layout:
+        # JAX 0.7 miscomputes a product with a transposed constant when it folds it.
+        first, second = lax.optimization_barrier((first, second))
     tiles = _tiles(first.shape, plan)
     if tiles == 1:
         return compute(first, second, plan=plan)

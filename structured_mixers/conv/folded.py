@@ -70,8 +70,9 @@ def _correlate(
         return (position >= 0) & (position < length) & (row < total)
 
     def products(row: Array) -> Array:
-        # Taken once for each tap, a row of dy is read in the loop and not copied out first.
-        target, source = (jnp.clip(row - lag, 0, total - 1) for lag in (0 * lags, lags))
+        # Found anew for each tap, a row of dy is read in the loop and not copied out first.
+        source = jnp.clip(row - lags, 0, total - 1)
+        target = jnp.clip(source + lags, 0, total - 1)
         product = take(dy, target) * take(x, source)
         if runs is not None:
             product = jnp.where(take(runs, target) == take(runs, source), product, 0)
