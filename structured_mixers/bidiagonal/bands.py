@@ -187,7 +187,6 @@ def _looked_up(build: Callable[[Line], Array], line: Line, behind: int, short: i
     table = build(Line(line.boundary, True, *every))
     extent = jnp.minimum(line.extent, short)
     from_end = line.position - (line.extent - extent)
-    rows = extent * (extent - 1) // 2 + jnp.minimum(
-        line.position, jnp.maximum(behind + 1, from_end)
-    )
+    within = jnp.minimum(line.position, jnp.maximum(behind + 1, from_end))
+    rows = extent * (extent - 1) // 2 + within
     return jnp.take_along_axis(table, rows[..., None, None], -3, mode="promise_in_bounds")

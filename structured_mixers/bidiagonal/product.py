@@ -193,8 +193,9 @@ def _by_groups(multiply: Callable, h: Array, lower: Gates, upper: Gates, line: L
         return multiply(h, lower, upper)
 
     def step(h: Array, group: Array, lag: int) -> tuple[Array, None]:
-        gates = jnp.moveaxis(group[::-lag], 0, -1)
-        return multiply(h, *(gates[..., :0], gates)[::-lag]), None
+        if lag == 1:
+            return multiply(h, jnp.moveaxis(group[::-1], 0, -1), upper[..., :0]), None
+        return multiply(h, lower[..., :0], jnp.moveaxis(group, 0, -1)), None
 
     for gates, lag in factors.in_order(lower, upper):
         groups, one_side = factors.in_groups(gates, most), functools.partial(step, lag=lag)
