@@ -25,9 +25,7 @@ def cases(seed: int) -> Iterator[Case]:
         return dataclasses.replace(drawn, **fixed)
 
     def conv(size: Size, taps: int) -> Case:
-        methods = (
-            ["direct"] * (taps <= 1024) + ["blocked"] * (taps <= 1024) + ["chunked"] * (taps > 64)
-        )
+        methods = ["direct", "blocked"] * (taps <= 1024) + ["chunked"] * (taps > 64)
         return conv_case(size, taps, tuple(methods), **TARGETS)
 
     def bidiagonal(size: Size, gates: str) -> Case:

@@ -144,6 +144,17 @@ def test_heads_taken_in_tiles(rng, mean_run, method, taps):
     check_value_and_gradients(rng, shape, 3, taps, mean_run=mean_run, method=method)
 
 
+@pytest.mark.parametrize("rung", [0, 1, 2])
+def test_only_the_chosen_reach_is_applied_in_tiles(rng, monkeypatch, rung):
+    monkeypatch.setattr(evaluate, "TILE_ELEMENTS", 1000)
+    (x, dy), kernel, reaches = normal(rng, 2, 2, 211, 48), normal(rng, 3, 150), (45, 70)
+    options = None, 0, "auto", "highest", reaches, rung
+    y, pull = jax.vjp(lambda x: api.banded_product(x, kernel[None, None], *options), x)
+    kept = kernel[:, : (*reaches, 149)[rung] + 1]
+    assert_close(y, reference.conv(x, kept))
+    assert_close(pull(dy)[0], reference.conv(dy, kept[:, ::-1], kept.shape[1] - 1))
+
+
 @pytest.mark.parametrize(("taps", "ahead", "method"), [(23, 0, "chunked"), (201, 100, "auto")])
 def test_operands_that_are_constants_of_the_program(rng, taps, ahead, method):
     x, kernel = normal(rng, 1, 109, 12), normal(rng, 4, taps)
