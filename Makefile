@@ -1,9 +1,11 @@
-PYTHON ?= python3
 VENV ?= .venv
+# A version or an interpreter. uv downloads a version that the machine lacks.
+PYTHON ?= $(shell cat .python-version)
 # Extra requirements or options for the installer, such as pinned versions.
 PINS ?=
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
+UV := $(VENV)-uv/bin/uv
+INSTALL := $(UV) pip install --quiet --compile-bytecode --python $(BIN)/python
 
 .PHONY: demo test lint bench
 
@@ -20,12 +22,15 @@ lint: $(VENV)/installed
 
 # A peer that cannot be installed is reported as missing.
 bench: $(VENV)/installed
-	-$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[peers]'
+	-$(INSTALL) --editable '.[peers]'
 	$(BIN)/python -m structured_mixers.benchmarks $(ARGS)
 
 # Editable, because inside a clone only an editable install finds structured_mixers.train.
-$(VENV)/installed: setup.cfg pyproject.toml
-	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
+$(VENV)/installed: pyproject.toml .python-version | $(UV)
+	$(UV) venv --quiet --clear --python $(PYTHON) $(VENV)
 	$(INSTALL) --editable '.[dev]' $(PINS)
 	touch $@
+
+$(UV):
+	python3 -m venv $(VENV)-uv
+	$(VENV)-uv/bin/pip install --quiet --disable-pip-version-check uv

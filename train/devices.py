@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
-import grain
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import AxisType, NamedSharding
 
 from structured_mixers.train.config import Config
+from structured_mixers.train.reading import grain
 from structured_mixers.train.tasks.base import Batch, Examples, Generated
 
 AXIS = "data"
@@ -64,7 +64,7 @@ class Devices:
             indices = first + self.rows
             return self._place(split.take(indices % split.count), indices < split.count)
 
-        return _read(grain.MapDataset.range(0, split.count, self.padded_size).map(batch))
+        return _read(grain().MapDataset.range(0, split.count, self.padded_size).map(batch))
 
     def _place(self, batch: Batch, real: np.ndarray) -> Any:
         batch = batch | {"weights": (batch["weights"].T * real).T}
@@ -73,6 +73,6 @@ class Devices:
         return jax.make_array_from_process_local_data(self.by_rows, batch)
 
 
-def _read(batches: grain.MapDataset) -> Iterator[Any]:
+def _read(batches: Any) -> Iterator[Any]:
     # The loop runs a step ahead of the device, which already hides the time spent here.
-    return iter(batches.to_iter_dataset(grain.ReadOptions(num_threads=0, prefetch_buffer_size=0)))
+    return iter(batches.to_iter_dataset(grain().ReadOptions(num_threads=0, prefetch_buffer_size=0)))

@@ -5,6 +5,7 @@ import pkgutil
 
 from structured_mixers.train.config import Config
 from structured_mixers.train.errors import unknown
+from structured_mixers.train.reading import grain
 from structured_mixers.train.tasks.base import Task
 
 # Imported on demand, so that generated tasks do not wait for tensorflow-datasets to load.
@@ -26,6 +27,7 @@ TASKS = {
 def load_task(config: Config) -> Task:
     if config.task not in TASKS:
         raise unknown("task", config.task, TASKS)
+    grain()  # Before anything is downloaded, or any run folder made.
     task = pkgutil.resolve_name(f"{__name__}.{TASKS[config.task]}")(config.data)
     valid, test = (split.thinned(config.data.eval_limit) for split in (task.valid, task.test))
     return dataclasses.replace(task, valid=valid, test=test)

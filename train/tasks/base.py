@@ -2,9 +2,11 @@
 
 import dataclasses
 from collections.abc import Callable
+from typing import Any
 
-import grain
 import numpy as np
+
+from structured_mixers.train.reading import grain
 
 # "inputs", "targets", "weights", and "segment_ids" if the task pads its inputs.
 # A target of weight 0 counts for nothing.
@@ -45,9 +47,9 @@ class Examples:
         kept = np.sort(np.random.RandomState(0).permutation(self.count)[:limit])
         return Examples(limit, lambda at: self.take(kept[at]))
 
-    def batches(self, size: int, seed: int, rows: np.ndarray) -> grain.MapDataset:
+    def batches(self, size: int, seed: int, rows: np.ndarray) -> Any:
         """These `rows` of every batch, without end. Each depends on its number and the seed."""
-        indices = grain.MapDataset.range(self.count).shuffle(seed).repeat().batch(size)
+        indices = grain().MapDataset.range(self.count).shuffle(seed).repeat().batch(size)
         return indices.map(lambda at: self.take(at[rows]))
 
 
@@ -57,12 +59,12 @@ class Generated:
 
     draw: Callable[[np.random.Generator, int], Batch]
 
-    def batches(self, size: int, seed: int, rows: np.ndarray) -> grain.MapDataset:
+    def batches(self, size: int, seed: int, rows: np.ndarray) -> Any:
         def batch(number: int) -> Batch:
             drawn = self.draw(np.random.default_rng([SPLITS.index("train"), seed, number]), size)
             return {name: values[rows] for name, values in drawn.items()}
 
-        return grain.MapDataset.range(2**31).map(batch)
+        return grain().MapDataset.range(2**31).map(batch)
 
 
 @dataclasses.dataclass(frozen=True)
