@@ -22,7 +22,7 @@ lint: $(VENV)/installed
 
 # A peer that cannot be installed is reported as missing.
 bench: $(VENV)/installed
-	-$(INSTALL) --editable '.[peers]'
+	-$(INSTALL) --editable '.[$(if $(findstring --plan,$(ARGS)),plan,peers)]'
 	$(BIN)/python -m structured_mixers.benchmarks $(ARGS)
 
 # Editable, because inside a clone only an editable install finds structured_mixers.train.

@@ -1,4 +1,4 @@
-"""`bidiagonal.apply`, against the factor-by-factor sweep."""
+"""`bidiagonal.apply` against the factor-by-factor sweep, and the recurrences against scans."""
 
 import functools
 from collections.abc import Iterator
@@ -6,9 +6,10 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from structured_mixers import bidiagonal
-from structured_mixers.benchmarks.case import TABLE_SIZES, Case, Contender, Size, ours
+from structured_mixers.benchmarks.case import DEFAULT, TABLE_SIZES, Case, Contender, Size, ours
 
 
 def _sweep(xp: Any, x: Any, lower: Any, upper: Any, ids: Any = None) -> Any:
@@ -58,8 +59,47 @@ def bidiagonal_case(
     )
 
 
+def _associative_scan(x: Any, gates: Any) -> Any:
+    decay = gates.at[:, 0].set(0)[..., None]
+    drive = (1 - decay) * x.reshape(*gates.shape, -1)
+    h = lax.associative_scan(lambda a, b: (a[0] * b[0], b[0] * a[1] + b[1]), (decay, drive), axis=1)
+    return h[1].reshape(x.shape).astype(x.dtype)
+
+
+def _scan(u: Any, lower: Any, upper: Any, leak: Any) -> Any:
+    matrix, gain = bidiagonal.to_dense(lower, upper, len(lower)), leak[:, None]
+
+    def step(h: Any, token: Any) -> tuple[Any, Any]:
+        h = (1 - gain) * jnp.einsum("hij,bhj->bhi", matrix, h, precision="highest") + gain * token
+        return h, h.astype(u.dtype)
+
+    tokens = u.reshape(*u.shape[:2], len(leak), -1).swapaxes(0, 1)
+    return lax.scan(step, jnp.zeros(tokens.shape[1:]), tokens)[1].swapaxes(0, 1).reshape(u.shape)
+
+
+def recurrence_case(size: Size, name: str) -> Case:
+    """`name` is "implicit" or "state_space"."""
+
+    def inputs(rng: np.random.Generator) -> tuple:
+        if name == "implicit":
+            return size.x(rng), rng.random((size.batch, size.length, size.heads), np.float32)
+        both = rng.random((2, size.channels // size.heads, size.heads, 2), np.float32)
+        return size.x(rng), *both, rng.random(size.heads, np.float32)
+
+    def state_space(u: Any, lower: Any, upper: Any, leak: Any) -> Any:
+        return bidiagonal.state_space(u, lower, upper, leak=leak)
+
+    function, peer, differentiable = {
+        "implicit": (bidiagonal.implicit, Contender("lax.associative_scan", _associative_scan), 2),
+        "state_space": (state_space, Contender("lax.scan", _scan), 4),
+    }[name]
+    contenders = [Contender(DEFAULT, function, ours=True), peer]  # type: ignore[arg-type]
+    return Case(f"bidiagonal.{name}, {size}", inputs, contenders, differentiable, size.tolerance)
+
+
 def cases() -> Iterator[Case]:
     for size in TABLE_SIZES:
         for factors, target in ((4, 5), (16, 8)):
             yield bidiagonal_case(size, factors, "position", backward_target=target)
             yield bidiagonal_case(size, factors, "input", backward_target=2)
+    yield from (recurrence_case(TABLE_SIZES[0], name) for name in ("implicit", "state_space"))

@@ -37,6 +37,7 @@ class Case:
     forward_name: str = "forward"
     forward_target: float | None = None
     backward_target: float | None = None
+    cheapest_branch: bool = False  # Which side of a conditional the model should count.
     extra: Callable[[], dict[str, float]] | None = None  # Measures other than time and memory.
 
 

@@ -19,6 +19,8 @@ from structured_mixers.benchmarks.case import (
     too_slow,
 )
 
+QUICK_DECAY_SCALE = 0.1  # Up to this, a Toeplitz kernel takes its shortest reach.
+
 
 def conv_case(size: Size, taps: int, methods: tuple[str, ...] = (), **targets: Any) -> Case:
     def convolve(method: str, x: Any, kernel: Any, ids: Any = None) -> Any:
@@ -27,6 +29,7 @@ def conv_case(size: Size, taps: int, methods: tuple[str, ...] = (), **targets: A
     work = size.elements * taps
     peers = [
         Contender("JAX rfft", conv_peers.jax_rfft),
+        Contender("JAX rfft in place", conv_peers.jax_rfft_in_place),
         Contender("torch rfft", conv_peers.torch_rfft, "torch"),
         Contender("torch conv1d", conv_peers.torch_conv1d, "torch", not_run=too_slow(work, 6e8)),
         Contender("lax.conv", conv_peers.lax_conv, not_run=too_slow(work, 1.5e8)),
@@ -84,14 +87,21 @@ def _linear_operator(x: Any, f0: Any, c: Any) -> Any:
     return y.reshape(columns.shape).permute(2, 1, 0, 3).reshape(x.shape).to(x.dtype)
 
 
-def log_spectra(rng: np.random.Generator, heads: int, modes: int) -> tuple[np.ndarray, np.ndarray]:
-    """f0 and c_k = u_k / k, with u of standard deviation 0.5."""
+def log_spectra(
+    rng: np.random.Generator, heads: int, modes: int, scale: float = 0.5
+) -> tuple[np.ndarray, np.ndarray]:
+    """f0 and c_k = u_k / k, with u of standard deviation `scale`."""
     k = np.arange(1, modes + 1, dtype=np.float32)
-    return 0.1 * normal(rng, heads), 0.5 * normal(rng, heads, modes) / k
+    return 0.1 * normal(rng, heads), scale * normal(rng, heads, modes) / k
 
 
 def toeplitz_case(
-    size: Size, modes: int, causal: bool, methods: tuple[str, ...] = (), **targets: Any
+    size: Size,
+    modes: int,
+    causal: bool,
+    methods: tuple[str, ...] = (),
+    scale: float = 0.5,
+    **targets: Any,
 ) -> Case:
     def apply(method: str, x: Any, f0: Any, c: Any) -> Any:
         return toeplitz.apply(x, f0, c, causal=causal, method=method)
@@ -103,10 +113,11 @@ def toeplitz_case(
     if not causal:
         peers.append(Contender("linear_operator", _linear_operator, "torch", "linear_operator"))
     return Case(
-        f"toeplitz.apply, {'causal' if causal else 'symmetric'}, K={modes}, {size}",
-        lambda rng: (size.x(rng), *log_spectra(rng, size.heads, modes)),
+        f"toeplitz.apply, {'causal' if causal else 'symmetric'}, K={modes}, u~{scale}, {size}",
+        lambda rng: (size.x(rng), *log_spectra(rng, size.heads, modes, scale)),
         [*ours(apply, methods, size), *peers],
         differentiable=3,
+        cheapest_branch=scale <= QUICK_DECAY_SCALE,
         tolerance=size.tolerance,
         **targets,
     )

@@ -14,13 +14,21 @@ def _size(length: int, taps: int, ahead: int) -> int:
 
 
 def jax_rfft(x: Any, kernel: Any, ahead: int = 0) -> Any:
-    """Length goes last, which is faster than transforming the middle axis."""
+    """Length goes last, which on a CPU is faster than transforming the middle axis."""
     (batch, length, channels), (heads, taps) = x.shape, kernel.shape
     size = _size(length, taps, ahead)
     signal = x.astype(kernel.dtype).swapaxes(1, 2).reshape(batch, heads, -1, length)
     y = jnp.fft.irfft(jnp.fft.rfft(signal, size) * jnp.fft.rfft(kernel, size)[:, None], size)
     y = y[..., ahead : ahead + length].reshape(batch, channels, length)
     return y.swapaxes(1, 2).astype(x.dtype)
+
+
+def jax_rfft_in_place(x: Any, kernel: Any, ahead: int = 0) -> Any:
+    (batch, length, _), (heads, taps) = x.shape, kernel.shape
+    size = _size(length, taps, ahead)
+    spectrum = jnp.fft.rfft(x.astype(kernel.dtype).reshape(batch, length, heads, -1), size, 1)
+    y = jnp.fft.irfft(spectrum * jnp.fft.rfft(kernel, size).T[None, :, :, None], size, 1)
+    return y[:, ahead : ahead + length].reshape(x.shape).astype(x.dtype)
 
 
 def torch_rfft(x: Any, kernel: Any, ahead: int = 0) -> Any:

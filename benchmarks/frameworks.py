@@ -25,15 +25,19 @@ def prepare(case: Case, contender: Contender, inputs: tuple, dy: np.ndarray | No
     return builders[contender.framework](case, contender, inputs, dy)
 
 
+def with_gradients(function: Callable, differentiable: int, dy: Any, *inputs: Any) -> list:
+    fixed = inputs[differentiable:]
+    y, pull = jax.vjp(lambda *free: function(*free, *fixed), *inputs[:differentiable])
+    return [y, *pull(dy.astype(y.dtype))]
+
+
 def _jax(case: Case, contender: Contender, inputs: tuple, dy: np.ndarray | None) -> Prepared:
     function, start_state = contender.function, contender.start
 
     def run(inputs: tuple, dy: Any) -> list:
         if dy is None:
             return [function(*inputs)]
-        fixed = inputs[case.differentiable :]
-        y, pull = jax.vjp(lambda *free: function(*free, *fixed), *inputs[: case.differentiable])
-        return [y, *pull(dy.astype(y.dtype))]
+        return with_gradients(function, case.differentiable, dy, *inputs)
 
     given = (start_state(), *inputs) if start_state else (inputs, dy)
     arguments = list(jax.tree.map(jax.numpy.array, given))

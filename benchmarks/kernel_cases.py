@@ -35,7 +35,7 @@ def _log_space_row(params: Any, depth: int) -> Any:
     return jax.nn.softmax(lax.scan(step, first, k[1:])[0])
 
 
-def _gkp_case(depth: int) -> Case:
+def gkp_case(depth: int) -> Case:
     return Case(
         f"gkp.row, depth {depth}",
         lambda rng: (np.logaddexp(0, normal(rng, HEADS, 6)),),
@@ -128,6 +128,6 @@ def _determinant_cases(length: int) -> Iterator[Case]:
 
 
 def cases() -> Iterator[Case]:
-    yield from map(_gkp_case, (256, 1024, 4096))
+    yield from map(gkp_case, (256, 1024, 4096))
     for length in (1024, 4096):
         yield from _determinant_cases(length)

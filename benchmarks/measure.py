@@ -6,6 +6,7 @@ import time
 import timeit
 from typing import Any
 
+import jax
 import numpy as np
 
 from structured_mixers.benchmarks.case import Case, Contender, normal
@@ -36,12 +37,16 @@ class _Entry:
 
 def measure(case: Case, rounds: int) -> list[dict[str, Any]]:
     """One record for the forward pass, and one with the backward pass if the case has one."""
+    forward = _one_pass(case, case.inputs(np.random.default_rng(0)), None, rounds)
+    return [forward, last_pass(case, rounds)] if case.differentiable else [forward]
+
+
+def last_pass(case: Case, rounds: int) -> dict[str, Any]:
+    """The record of the forward and backward passes together."""
     rng = np.random.default_rng(0)
     inputs = case.inputs(rng)
-    forward, output = _one_pass(case, inputs, None, rounds)
-    if not case.differentiable:
-        return [forward]
-    return [forward, _one_pass(case, inputs, normal(rng, *output.shape), rounds)[0]]
+    output = jax.eval_shape(case.contenders[0].function, *inputs)
+    return _one_pass(case, inputs, normal(rng, *output.shape).astype(output.dtype), rounds)
 
 
 def _absence(contender: Contender, backward: bool) -> str | None:
@@ -51,9 +56,7 @@ def _absence(contender: Contender, backward: bool) -> str | None:
     return "no gradient" if backward and contender.framework == "numpy" else contender.not_run
 
 
-def _one_pass(
-    case: Case, inputs: tuple, dy: np.ndarray | None, rounds: int
-) -> tuple[dict[str, Any], np.ndarray]:
+def _one_pass(case: Case, inputs: tuple, dy: np.ndarray | None, rounds: int) -> dict[str, Any]:
     entries, absent = [], {}
     expected: list = []
     for contender in case.contenders:
@@ -80,7 +83,7 @@ def _one_pass(
         "over_own_best": timed[0]["ms"] / min(row["ms"] for row in timed if row["ours"]),
         "contenders": timed,
         "absent": absent,
-    }, expected[0]
+    }
 
 
 def _error(case: Case, contender: Contender, results: list, expected: list) -> float | None:

@@ -1,7 +1,7 @@
 """Layers beside the functions they wrap, and whole training and decoding steps beside attention."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -12,6 +12,7 @@ from jax import lax
 
 from structured_mixers import bidiagonal, causal_conv, gkp, layers, toeplitz, train
 from structured_mixers.benchmarks.case import DEFAULT, TABLE_SIZES, Case, Contender, normal
+from structured_mixers.train.mixers import Mixers
 from structured_mixers.train.steps import Trainer
 from structured_mixers.train.tasks.base import Spec
 
@@ -57,24 +58,32 @@ def _layer_case(family: str, max_lag: int = 64) -> Case:
     )
 
 
-def _training_step(name: str, mixer: str) -> Contender:
-    model = {"mixer": mixer, "features": SIZE.channels, "layers": LAYERS, "mlp": 2 * SIZE.channels}
-    config = train.load_config({"task": "copy", "model": model, "batch_size": 1})
-    trainer = Trainer(config, Spec(CONTEXT, 256, 0, 256, "tokens"))
+def training_step(
+    name: str, config: train.Config, mixers: Mixers = None, devices: Sequence[jax.Device] = ()
+) -> Contender:
+    """The trainer's own step, for predicting the next of `tokens[batch, length + 1]`."""
+    trainer = Trainer(config, Spec(config.data.length, 256, 0, 256, "tokens"), mixers, devices)
 
     def step(state: Any, tokens: Any) -> tuple[Any, Any]:
         batch = {"inputs": tokens[:, :-1], "targets": tokens[:, 1:]}
-        state, metrics = trainer.step(state, batch | {"weights": jnp.ones((1, CONTEXT))}, config.lr)
+        batch["weights"] = jnp.ones(batch["targets"].shape)
+        state, metrics = trainer.step(state, batch, config.lr)
         return metrics["loss"], state
 
     return Contender(name, step, ours=name == DEFAULT, start=lambda: trainer.initialise(0))
 
 
 def _training_case(family: str) -> Case:
+    def contender(name: str, mixer: str) -> Contender:
+        width = SIZE.channels
+        model = {"mixer": mixer, "features": width, "layers": LAYERS, "mlp": 2 * width}
+        settings = {"task": "copy", "model": model, "batch_size": 1, "data": {"length": CONTEXT}}
+        return training_step(name, train.load_config(settings))
+
     return Case(
         f"training step, {family}, {LAYERS} layers, 1x{CONTEXT}x{SIZE.channels}",
         lambda rng: (rng.integers(256, size=(1, CONTEXT + 1), dtype=np.int32),),
-        [_training_step(DEFAULT, family), _training_step("dot_product_attention", "attention")],
+        [contender(DEFAULT, family), contender("attention", "attention")],
         differentiable=0,
         tolerance=None,
         forward_name="forward+backward",

@@ -7,6 +7,7 @@ warmup_steps: 500
 checkpoint_every: 2000
 data: {length: 256}
 model:
+  dtype: bfloat16
   features: 256
   layers: 4
   heads: 8

@@ -2,20 +2,23 @@
 
 import functools
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float
 
-from structured_mixers import checks, segments, streaming
-from structured_mixers.conv.api import HIGHEST
-from structured_mixers.conv.blocked import skew, windows
-from structured_mixers.conv.problem import Precision, join_time, pad_time, split_time
+from structured_mixers._core import Precision, arrays, checks, segments, sharding, streaming
+from structured_mixers.conv import skew, windows
 
-LARGEST_CHUNK = 64
+USUAL_CHUNK = 64
+MOST_COPIES = 4  # Of each key and value, in the windows of later chunks.
+MOST_SCORES = 2**27
 
 
+@sharding.on_any_mesh
 def local_attention(
     query: ArrayLike,
     key: ArrayLike,
@@ -23,7 +26,7 @@ def local_attention(
     bias: ArrayLike,
     *,
     segment_ids: ArrayLike | None = None,
-    precision: Precision = HIGHEST,
+    precision: Precision = None,
 ) -> Float[Array, "*batch length channels"]:
     """y[t] = sum_k softmax_k(query[t] . key[t-k] / sqrt(d) + bias[k]) value[t-k], per head.
 
@@ -45,6 +48,7 @@ def init_state(
     return streaming.init_state(batch, (2, window - 1, channels), dtype)
 
 
+@sharding.on_any_mesh
 def step(
     query: ArrayLike,
     key: ArrayLike,
@@ -53,7 +57,7 @@ def step(
     state: streaming.State,
     *,
     segment_ids: ArrayLike | None = None,
-    precision: Precision = HIGHEST,
+    precision: Precision = None,
 ) -> tuple[Float[Array, "*batch length channels"], streaming.State]:
     """The next chunk of `local_attention`, and the state after it."""
     query, key, value, bias = _check(query, key, value, bias)
@@ -81,6 +85,29 @@ def _check(
     return q, k, v, bias
 
 
+def over_heads(attend: Callable[..., Array], scores: int, *operands: Array) -> Array:
+    """Map `attend`, which makes this many scores, over a leading axis of heads.
+
+    If there are too many scores to keep, heads take turns, and the gradient makes them again.
+    """
+    at_once = MOST_SCORES // max(1, scores)
+    if at_once >= len(operands[0]):
+        return jax.vmap(attend)(*operands)
+    remade = jax.checkpoint(lambda given: attend(*given), prevent_cse=False)
+    return lax.map(remade, operands, batch_size=at_once if at_once > 1 else None)
+
+
+def weighted_values(
+    query: Array, key: Array, value: Array, bias: Array, visible: Array, precision: Precision
+) -> Array:
+    """Attention of one head, for `[..., tokens, channels]`. It is 0 where nothing is visible."""
+    scores = arrays.einsum("...td,...sd->...ts", query, key, precision)
+    scores = scores / math.sqrt(query.shape[-1]) + lax.broadcast_to_rank(bias, scores.ndim)
+    weights = jax.nn.softmax(jnp.where(visible, scores, jnp.finfo(scores.dtype).min))
+    y = arrays.einsum("...ts,...sd->...td", weights.astype(value.dtype), value, precision)
+    return jnp.where(visible.any(-1, keepdims=True), y, 0).astype(value.dtype)
+
+
 @functools.partial(jax.jit, static_argnums=5)
 def _attend(
     query: Array, key: Array, value: Array, bias: Array, ids: Array, precision: Precision
@@ -88,34 +115,41 @@ def _attend(
     """Keys, values and ids may start earlier than the queries; all four end together."""
     length, heads = query.shape[-2], bias.shape[0]
     earlier = key.shape[-2] - length
-    bias = bias[:, : key.shape[-2]].astype(checks.working_dtype(query, key, value, bias))
+    bias = bias[:, : key.shape[-2]].astype(arrays.working_dtype(query, key, value, bias))
+    operand = arrays.operand_dtype(precision, query, key, value, bias)
     behind = bias.shape[1] - 1
-    chunk = min(length, max(16, min(behind, LARGEST_CHUNK)))
-    rows = jnp.broadcast_to(bias[:, None, ::-1], (heads, chunk, behind + 1))
-    in_window, bias = skew(rows != -jnp.inf), skew(rows)
+    chunk = min(length, max(16, min(behind, USUAL_CHUNK), behind // MOST_COPIES))
+    runs = segments.runs(ids)
 
     def by_head(x: Array, runs: Array) -> Array:
-        return segments.clear_padding(x, runs).astype(bias.dtype).reshape(len(x), heads, -1)
+        split = x.reshape(*x.shape[:-1], heads, x.shape[-1] // heads)
+        return jnp.moveaxis(segments.clear_padding(split, runs).astype(operand), -2, 0)
 
     def sources(x: Array) -> Array:
         if earlier and length == chunk:
             return x[None]
         lead = -earlier % chunk
-        return windows(pad_time(x, lead, 0), chunk, behind, 0)[(lead + earlier) // chunk :]
+        return windows(arrays.pad(x, lead, 0), chunk, behind, 0)[(lead + earlier) // chunk :]
 
-    def one_example(query: Array, key: Array, value: Array, runs: Array) -> Array:
-        own = runs[earlier:]
-        q = split_time(by_head(query, own), chunk)
-        k, v = sources(by_head(key, runs)), sources(by_head(value, runs))
-        same = split_time(own, chunk)[:, :, None] == sources(runs)[:, None, :]
-        visible = same[:, None] & in_window[None]
-        scores = jnp.einsum("nthd,nshd->nhts", q / math.sqrt(q.shape[-1]), k, precision=precision)
-        scores = jnp.where(visible, scores + bias[None], jnp.finfo(bias.dtype).min)
-        weights = jnp.where(visible, jax.nn.softmax(scores), 0)
-        y = jnp.einsum("nhts,nshd->nthd", weights, v, precision=precision)
-        return segments.clear_padding(join_time(y, length).reshape(query.shape), own)
+    def one_head(query: Array, key: Array, value: Array, bias: Array) -> Array:
+        rows = jnp.broadcast_to(bias[None, ::-1], (chunk, behind + 1))
+        in_window, biases = skew(rows != -jnp.inf), skew(rows)
 
-    mapped = one_example
-    for _ in query.shape[:-2]:
-        mapped = jax.vmap(mapped)
-    return mapped(query, key, value, segments.runs(ids)).astype(query.dtype)
+        def one_example(query: Array, key: Array, value: Array, runs: Array) -> Array:
+            same = arrays.split_time(runs[earlier:], chunk)[:, :, None] == sources(runs)[:, None]
+            given = arrays.split_time(query, chunk), sources(key), sources(value)
+            y = weighted_values(*given, biases, same & in_window[None], precision)
+            return arrays.join_time(y, length)
+
+        mapped = one_example
+        for _ in runs.shape[:-1]:
+            mapped = jax.vmap(mapped)
+        return mapped(query, key, value, runs)
+
+    own = runs[..., earlier:]
+    scores = arrays.known_size(own.shape) * (chunk + behind)
+    y = over_heads(
+        one_head, scores, by_head(query, own), by_head(key, runs), by_head(value, runs), bias
+    )
+    y = jnp.moveaxis(y, 0, -2).reshape(query.shape)
+    return segments.clear_padding(y, own).astype(query.dtype)

@@ -5,7 +5,8 @@ from jaxtyping import ArrayLike
 from matplotlib import pyplot
 from matplotlib.axes import Axes
 
-from structured_mixers import checks, toeplitz
+from structured_mixers import toeplitz
+from structured_mixers._core import checks
 
 MOST_LEGEND_ENTRIES = 8
 SPECTRUM_POINTS = 1024

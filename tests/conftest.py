@@ -1,12 +1,58 @@
 import os
+import tempfile
 
 # Compiling dominates these small tests, and LLVM's optimisations change no result they check.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.02")
 os.environ.setdefault("MPLBACKEND", "Agg")
+
+import jaxtyping
+
+LIBRARY = ("_core", "attention", "bidiagonal", "conv", "gkp", "layers", "toeplitz")
+jaxtyping.install_import_hook([f"structured_mixers.{name}" for name in LIBRARY], "shapes.enforce")
 
 import jax
 import numpy as np
 import pytest
+
+from structured_mixers._core import platform
+
+PATHS = ("cpu", "accelerator")
+traced_for = ["cpu"]
+
+
+def pytest_configure(config):
+    """All processes and both paths share each compiled program, through a folder they inherit."""
+    if not hasattr(config, "workerinput"):
+        folder = tempfile.TemporaryDirectory()
+        config.add_cleanup(folder.cleanup)
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
+        jax.config.update("jax_compilation_cache_dir", folder.name)
+
+
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.get_closest_marker("both_paths"):
+        metafunc.parametrize("path", PATHS, indirect=True)
+    elif metafunc.definition.get_closest_marker("accelerator_path"):
+        metafunc.parametrize("path", PATHS[1:], indirect=True)
+
+
+def pytest_collection_modifyitems(items):
+    """Changing the path empties JAX's caches, so the tests of each stay together."""
+    items.sort(key=lambda item: "[accelerator" in item.name or "accelerator]" in item.name)
+
+
+@pytest.fixture(autouse=True)
+def path(request, monkeypatch):
+    """With "accelerator", a CPU runs the code that a GPU or a TPU gets."""
+    name = getattr(request, "param", "cpu")
+    if traced_for != [name]:
+        jax.clear_caches()
+        traced_for[:] = [name]
+    if name == "accelerator":
+        monkeypatch.setattr(platform, "choose", lambda *given, cpu, default: default(*given))
+        monkeypatch.setattr(platform, "is_one_cpu", lambda *_: False)
+    return name
 
 
 @pytest.fixture
@@ -23,6 +69,6 @@ def x64():
 
 @pytest.fixture
 def strict():
-    """No silent rank promotion in the kernels, for users who turn it off."""
-    with jax.numpy_rank_promotion("raise"):
+    """No silent promotion of rank or dtype, for users who turn them off."""
+    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
         yield

@@ -1,4 +1,7 @@
+import inspect
+
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import reference
@@ -39,3 +42,17 @@ def test_memory_is_linear_in_length():
         return lowered.compile().memory_analysis().temp_size_in_bytes
 
     assert temporary_bytes(16384) < 9 * temporary_bytes(2048)
+
+
+@pytest.mark.parametrize("heads_at_once", [1, 2])
+def test_heads_that_take_turns_give_the_same_result(rng, monkeypatch, heads_at_once):
+    x, bias = jnp.asarray(normal(rng, 2, 40, 6)), jnp.asarray(normal(rng, 3, 17))
+
+    def run():
+        attend = inspect.unwrap(attention._attend)  # Under jit the limit would be remembered.
+        y, pull = jax.vjp(lambda x, b: attend(x, x, x, b, jnp.ones((2, 40), int), None), x, bias)
+        return y, pull(y)
+
+    expected = jax.jit(lambda: run())()
+    monkeypatch.setattr(attention, "MOST_SCORES", heads_at_once * 2 * 40 * 32)
+    jax.tree.map(assert_close, jax.jit(lambda: run())(), expected)

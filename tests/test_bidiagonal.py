@@ -30,6 +30,7 @@ def test_known_matrix():
 
 @every_boundary
 @pytest.mark.parametrize(("length", "rows"), [(1, 1), (2, 2), (3, 1), (17, 17), (17, 1), (1021, 1)])
+@pytest.mark.both_paths
 def test_apply_is_the_dense_product(rng, boundary, length, rows):
     lower, upper, x = gates(rng, rows, 1, 3), gates(rng, rows, 1, 2), normal(rng, 2, length, 8)
     matrices = reference.bidiagonal_matrices(lower, upper, length, boundary)
@@ -40,6 +41,7 @@ def test_apply_is_the_dense_product(rng, boundary, length, rows):
 @every_boundary
 @every_method
 @pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.both_paths
 def test_values_and_gradients_with_gates_per_example(rng, boundary, method, packed):
     ids = np.array([[1, 1, 2, 2, 2, 0, 0, 2, *[1] * 32], [0, *[3] * 38, 0]])
     ids = ids if packed else np.ones_like(ids)
@@ -106,6 +108,7 @@ def test_both_sides_of_every_threshold(rng, count, channels):
         (13, 21, "zero", 64),
     ],
 )
+@pytest.mark.both_paths
 def test_gates_by_position_in_one_band_and_in_groups(rng, p, q, boundary, channels):
     both, (x, dy) = gates(rng, 130, 1, p + q), normal(rng, 2, 2, 130, channels)
 
@@ -132,6 +135,7 @@ def test_gates_by_position_in_one_band_and_in_groups(rng, p, q, boundary, channe
     ("boundary", "method", "examples"),
     [("zero", "auto", 1), ("reflect", "auto", 3), ("periodic", "blocked", 1)],
 )
+@pytest.mark.both_paths
 def test_shared_gates_on_packed_sequences_of_every_length(rng, boundary, method, examples):
     ids = np.repeat(np.arange(17), [9, *range(1, 16), 40])
     ids = np.stack([ids, ids[::-1], 0 * ids])
@@ -203,15 +207,6 @@ def test_second_derivatives_in_both_modes(rng, x64):
     check_grads(jax.jit(functools.partial(bidiagonal.apply, method="blocked")), values, order=2)
 
 
-def recurrence(x, decay, gain, matrices):
-    h, states = np.zeros((len(matrices), x.shape[-1] // len(matrices))), []
-    for t in range(len(x)):
-        h = decay[t, :, None] * np.einsum("hij,hj->hi", matrices, h)
-        h = h + gain[t, :, None] * x[t].reshape(h.shape)
-        states.append(h.ravel())
-    return np.array(states)
-
-
 @both_scans
 @pytest.mark.parametrize("length", [1, 2, 3, 17, 1021])
 def test_implicit_factor_against_its_recurrence(rng, method, length):
@@ -221,7 +216,7 @@ def test_implicit_factor_against_its_recurrence(rng, method, length):
     def expected(a):
         def one(part, row, span):
             decay = np.vstack([np.zeros(2), a[row, span][1:]])
-            return recurrence(part, decay, 1 - decay, np.stack([np.eye(2)] * 2))
+            return reference.recurrence(part, decay, 1 - decay, np.stack([np.eye(2)] * 2))
 
         return reference.separately(one, x, ids)
 
@@ -233,7 +228,7 @@ def test_implicit_factor_against_its_recurrence(rng, method, length):
 
 
 @both_scans
-@pytest.mark.parametrize("leak", [None, np.float32([0.3, 0.01])])
+@pytest.mark.parametrize("leak", [None, np.float32(0.2), np.float32([0.3, 0.01])])
 def test_state_space_against_its_recurrence(rng, method, leak):
     u, lower, upper = normal(rng, 2, 37, 10), gates(rng, 5, 2, 2), gates(rng, 5, 2, 1)
     ids = reference.random_ids(rng, 2, 37, 12)
@@ -243,7 +238,7 @@ def test_state_space_against_its_recurrence(rng, method, leak):
     def expected(lower):
         matrices = reference.bidiagonal_matrices(lower, upper, 5)
         return reference.separately(
-            lambda part, *_: recurrence(part, decay, gain, matrices), u, ids
+            lambda part, *_: reference.recurrence(part, decay, gain, matrices), u, ids
         )
 
     function = functools.partial(bidiagonal.state_space, leak=leak, segment_ids=ids, method=method)

@@ -1,6 +1,4 @@
-import dataclasses
 import functools
-import math
 
 import chex
 import jax
@@ -12,7 +10,8 @@ from jax.test_util import check_grads
 from reference import assert_close, normal
 
 from structured_mixers import causal_conv, conv
-from structured_mixers.conv import api, direct, engine, evaluate, filtered, folded, methods
+from structured_mixers.conv import direct, select
+from structured_mixers.conv.cpu import folded, preferences, tiles, vectors
 
 pytestmark = pytest.mark.usefixtures("strict")
 CAUSAL_METHODS = ("auto", "direct", "blocked", "chunked")
@@ -45,51 +44,70 @@ class KnownValues(chex.TestCase):
         chex.assert_trees_all_equal(y, jnp.array([[1.0, 1, 0, 0], [12, 12, 1, 1], [23, 23, 2, 2]]))
 
 
-@pytest.mark.parametrize("method", methods.METHODS)
+@pytest.mark.parametrize("method", conv.METHODS)
 @pytest.mark.parametrize(("length", "taps"), [(1, 5), (2, 1), (3, 70), (17, 6), (1021, 45)])
+@pytest.mark.both_paths
 def test_every_method_at_awkward_lengths(rng, method, length, taps):
     check_value_and_gradients(rng, (2, length, 4), 2, taps, method=method)
 
 
-@pytest.mark.parametrize("method", methods.METHODS)
+@pytest.mark.parametrize("method", conv.METHODS)
 @pytest.mark.parametrize(("ahead", "mean_run"), [(0, 30), (20, None), (37, 25)])
+@pytest.mark.both_paths
 def test_every_method_packed_and_two_way(rng, method, ahead, mean_run):
     check_value_and_gradients(
         rng, (2, 150, 4), 2, 60, ahead=ahead, mean_run=mean_run, method=method
     )
 
 
-def threshold_cases():
-    wide, large = methods.NARROW_COLUMNS, methods.LARGE_HEAD_ELEMENTS // 800 + 1
-    limits = [
-        (wide, methods.FOLDED_TAPS_PER_ROW * folded.FOLDED_ROWS, 0, None),
-        (large, folded.FOLDED_ROWS, 0, None),
-        (wide, methods.DIRECT_TAPS, 0, None),
-        (direct.VECTOR_CHANNELS - 1, methods.DIRECT_TAPS, 0, None),
-        (wide, filtered.HALF_CHUNK_TAPS, 0, None),
-        (wide, math.isqrt(800 * wide), 0, None),
-        (wide, methods.BLOCKED_TAPS, 0, None),
-        (wide - 1, methods.BLOCKED_TAPS, 0, None),
-        (wide, methods.FFT_TAPS, 70, None),
-        (large, methods.LARGE_HEAD_FFT_TAPS, 150, None),
-        (wide, methods.PACKED_GRADIENT_TAPS, 9, 100),
-        (wide, methods.BLOCKED_TAPS, 0, 300),
-    ]
-    return [(columns, taps + side, *rest) for columns, taps, *rest in limits for side in (0, 1)]
+def on_both_sides(*limits):
+    cases = [(columns, taps + side, *rest) for columns, taps, *rest in limits for side in (0, 1)]
+    return pytest.mark.parametrize(("columns", "taps", "ahead", "mean_run"), cases)
 
 
-@pytest.mark.parametrize(("columns", "taps", "ahead", "mean_run"), threshold_cases())
+@pytest.mark.accelerator_path
+@on_both_sides(
+    (16, direct.ONE_PASS_TAPS, 5, None),
+    (2, direct.ONE_PASS_TAPS, 0, 90),
+    (16, select.BLOCKED_TAPS, 0, None),
+    (15, select.BLOCKED_TAPS, 0, None),
+    (1, select.BLOCKED_TAPS, 300, None),
+    (16, select.BLOCKED_TAPS, 9, 200),
+)
 def test_both_sides_of_every_threshold(rng, columns, taps, ahead, mean_run):
+    check_value_and_gradients(rng, (1, 803, columns), 1, taps, ahead=ahead, mean_run=mean_run)
+
+
+@on_both_sides(
+    (16, preferences.FOLDED_TAPS, 0, None),
+    (16, direct.ONE_PASS_TAPS, 0, None),
+    (vectors.VECTOR_CHANNELS - 1, direct.ONE_PASS_TAPS, 0, None),
+    (16, preferences.DIRECT_TAPS, 0, None),
+    (16, select.BLOCKED_TAPS, 0, None),
+    (15, preferences.LONGEST_DIRECT_TAPS, 0, None),
+    (16, preferences.DIRECT_TAPS, 70, None),
+    (16, preferences.FOLDED_TAPS, 9, 100),
+    (16, preferences.LONGEST_DIRECT_TAPS, 0, 300),
+)
+def test_both_sides_of_every_threshold_of_a_cpu(rng, columns, taps, ahead, mean_run):
     check_value_and_gradients(rng, (1, 800, columns), 1, taps, ahead=ahead, mean_run=mean_run)
 
 
-@pytest.mark.parametrize("taps", [methods.PACKED_NARROW_TAPS, methods.PACKED_NARROW_TAPS + 1])
-def test_long_packed_depthwise_kernels(rng, taps):
-    check_value_and_gradients(rng, (1, 2100, 2), 2, taps, mean_run=900)
+@pytest.mark.both_paths
+def test_long_packed_depthwise_kernels(rng):
+    check_value_and_gradients(rng, (1, 2100, 2), 2, 2049, mean_run=900)
 
 
+@pytest.mark.accelerator_path
+@pytest.mark.parametrize("mean_run", [None, 200])
+def test_chunks_too_long_for_a_dft_matrix(rng, monkeypatch, mean_run):
+    monkeypatch.setattr(select, "LARGEST_CHUNK", 16)
+    check_value_and_gradients(rng, (1, 611, 2), 2, 500, mean_run=mean_run)
+
+
+@pytest.mark.both_paths
 @pytest.mark.parametrize(("length", "taps", "ahead"), [(131, 67, 0), (200, 130, 97), (99, 35, 34)])
-def test_the_gradient_by_a_filter(rng, length, taps, ahead):
+def test_short_sequences_in_a_large_batch(rng, length, taps, ahead):
     check_value_and_gradients(rng, (16, length, 24), 3, taps, ahead=ahead)
 
 
@@ -97,30 +115,13 @@ def test_the_gradient_by_a_filter(rng, length, taps, ahead):
     ("length", "taps", "ahead"), [(85, 169, 84), (86, 171, 85), (301, 170, 169)]
 )
 def test_one_transform_of_any_size(rng, length, taps, ahead):
-    check_value_and_gradients(rng, (2, length, 4), 2, taps, ahead=ahead)
-
-
-@pytest.mark.parametrize(
-    ("columns", "taps", "ahead", "mean_run"),
-    [
-        (16, 20, 5, None),
-        (16, 100, 0, 90),
-        (16, 700, 0, None),
-        (1, 700, 300, None),
-        (2, 700, 9, 200),
-    ],
-)
-def test_the_choices_made_for_accelerators(rng, monkeypatch, columns, taps, ahead, mean_run):
-    def not_for_cpu(*operands, plan):
-        return evaluate.evaluate(*operands, plan=dataclasses.replace(plan, one_cpu=False))
-
-    monkeypatch.setattr(engine, "evaluate", not_for_cpu)
-    check_value_and_gradients(rng, (1, 703, columns), 1, taps, ahead=ahead, mean_run=mean_run)
+    check_value_and_gradients(rng, (2, length, 4), 2, taps, ahead=ahead, method="fft")
 
 
 @pytest.mark.parametrize(
     ("channels", "ahead", "mean_run"), [(1, 0, None), (1, 0, 900), (1, 700, None), (16, 700, 900)]
 )
+@pytest.mark.both_paths
 def test_kernels_as_long_as_the_sequence(rng, channels, ahead, mean_run):
     check_value_and_gradients(rng, (1, 2500, channels), 1, 2500, ahead=ahead, mean_run=mean_run)
 
@@ -140,19 +141,8 @@ def test_the_direct_gradient_in_slabs(rng, monkeypatch, mean_run):
 @pytest.mark.parametrize("mean_run", [None, 40])
 @pytest.mark.parametrize(("method", "taps"), [("blocked", 20), ("direct", 45)])
 def test_heads_taken_in_tiles(rng, mean_run, method, taps):
-    shape = (evaluate.TILE_ELEMENTS // (128 * 32), 128, 96)
+    shape = (tiles.TILE_ELEMENTS // (128 * 32), 128, 96)
     check_value_and_gradients(rng, shape, 3, taps, mean_run=mean_run, method=method)
-
-
-@pytest.mark.parametrize("rung", [0, 1, 2])
-def test_only_the_chosen_reach_is_applied_in_tiles(rng, monkeypatch, rung):
-    monkeypatch.setattr(evaluate, "TILE_ELEMENTS", 1000)
-    (x, dy), kernel, reaches = normal(rng, 2, 2, 211, 48), normal(rng, 3, 150), (45, 70)
-    options = None, 0, "auto", "highest", reaches, rung
-    y, pull = jax.vjp(lambda x: api.banded_product(x, kernel[None, None], *options), x)
-    kept = kernel[:, : (*reaches, 149)[rung] + 1]
-    assert_close(y, reference.conv(x, kept))
-    assert_close(pull(dy)[0], reference.conv(dy, kept[:, ::-1], kept.shape[1] - 1))
 
 
 @pytest.mark.parametrize(("taps", "ahead", "method"), [(23, 0, "chunked"), (201, 100, "auto")])
@@ -165,6 +155,7 @@ def test_operands_that_are_constants_of_the_program(rng, taps, ahead, method):
 
 
 @pytest.mark.parametrize(("taps", "ahead"), [(3, 0), (100, 0), (100, 50), (500, 0), (500, 250)])
+@pytest.mark.both_paths
 def test_an_empty_batch(taps, ahead):
     x, kernel = np.zeros((0, 600, 4), np.float32), np.ones((2, taps), np.float32)
     y, pull = jax.vjp(functools.partial(conv.convolve, ahead=ahead), x, kernel)
@@ -175,6 +166,7 @@ def test_an_empty_batch(taps, ahead):
 
 @pytest.mark.parametrize("method", CAUSAL_METHODS)
 @pytest.mark.parametrize(("channels", "taps"), [(2, 2100), (32, 500), (32, 100), (32, 20)])
+@pytest.mark.both_paths
 def test_a_spike_changes_no_earlier_bit(rng, method, channels, taps):
     x, kernel = normal(rng, 1, 2100, channels), normal(rng, 2, taps)
     clean = np.asarray(causal_conv(x, kernel, method=method))
@@ -187,6 +179,7 @@ def test_a_spike_changes_no_earlier_bit(rng, method, channels, taps):
 
 
 @pytest.mark.parametrize(("length", "taps"), [(700, 100), (700, 700), (2100, 500)])
+@pytest.mark.both_paths
 def test_a_spike_changes_no_later_bit_of_the_gradient(rng, length, taps):
     dy, kernel = normal(rng, 1, length, 32), normal(rng, 2, taps)
     pull = jax.jit(lambda dy: jax.vjp(lambda x: causal_conv(x, kernel), dy)[1](dy)[0])
@@ -200,7 +193,7 @@ def test_a_spike_changes_no_later_bit_of_the_gradient(rng, length, taps):
 
 
 @pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float16])
-@pytest.mark.parametrize("method", methods.METHODS)
+@pytest.mark.parametrize("method", conv.METHODS)
 def test_half_precision_is_summed_in_float32(dtype, method):
     y = causal_conv(jnp.ones((3000, 1), dtype), jnp.full((1, 3000), 0.5, dtype), method=method)
     assert y.dtype == dtype
@@ -209,7 +202,7 @@ def test_half_precision_is_summed_in_float32(dtype, method):
 
 @pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float16])
 def test_half_precision_in_tiles(rng, monkeypatch, dtype):
-    monkeypatch.setattr(evaluate, "TILE_ELEMENTS", 1000)
+    monkeypatch.setattr(tiles, "TILE_ELEMENTS", 1000)
     (x, dy), kernel = normal(rng, 2, 2, 200, 48).astype(dtype), normal(rng, 3, 50)
 
     def run(x, dy):
@@ -224,6 +217,7 @@ def test_half_precision_in_tiles(rng, monkeypatch, dtype):
     assert_close(d_kernel, wide[2])
 
 
+@pytest.mark.both_paths
 def test_complex_kernels_and_inputs(rng):
     x, kernel = (normal(rng, *s) + 1j * normal(rng, *s) for s in ((2, 30, 4), (2, 12)))
     for a, b in ((x, kernel), (x.real, kernel), (x, kernel.real)):
@@ -231,6 +225,7 @@ def test_complex_kernels_and_inputs(rng):
 
 
 @pytest.mark.parametrize("method", ["blocked", "chunked"])
+@pytest.mark.both_paths
 def test_float64_and_second_derivatives_in_both_modes(rng, x64, method):
     x, kernel = rng.normal(size=(2, 40, 2)), rng.normal(size=(2, 20))
     assert_close(causal_conv(x, kernel, method=method), reference.conv(x, kernel), 1e-13)
@@ -240,6 +235,7 @@ def test_float64_and_second_derivatives_in_both_modes(rng, x64, method):
 
 
 @pytest.mark.parametrize("axes", [(0, None, None), (None, 0, None), (None, None, 0), (0, 0, 0)])
+@pytest.mark.both_paths
 def test_vmap_of_value_and_gradient_matches_a_loop(rng, axes):
     ids = reference.random_ids(rng, 6, 30, 9).reshape(3, 2, 30)
     stacked = normal(rng, 3, 2, 30, 4), normal(rng, 3, 2, 12), ids
@@ -256,6 +252,7 @@ def test_vmap_of_value_and_gradient_matches_a_loop(rng, axes):
 
 
 @pytest.mark.parametrize("taps", [50, 400])
+@pytest.mark.both_paths
 def test_vmap_over_long_kernels(rng, taps):
     x, kernels = normal(rng, 3, 2, 420, 4), normal(rng, 3, 2, taps)
     y, pull = jax.vjp(jax.vmap(causal_conv), x, kernels)
@@ -266,15 +263,17 @@ def test_vmap_over_long_kernels(rng, taps):
 
 
 @pytest.mark.parametrize(("heads", "channels"), [(64, 1), (2, 128)])
+@pytest.mark.both_paths
 def test_the_gradient_of_weights_by_position(rng, monkeypatch, heads, channels):
     monkeypatch.setattr(folded, "SLAB_ELEMENTS", 20000)
     (x, dy), weights = normal(rng, 2, 6, 53, heads * channels), normal(rng, 1, 53, heads, 5)
-    _, pull = jax.vjp(lambda w: api.banded_product(x, w, None, 1, "auto", "highest"), weights)
+    _, pull = jax.vjp(lambda w: conv.banded_product(x, w, None, 1, "auto", "highest"), weights)
     padded = np.pad(x.astype(float), ((0, 0), (3, 1), (0, 0)))
     products = np.stack([dy * padded[:, 4 - tap :][:, :53] for tap in range(5)], -1)
     assert_close(pull(dy)[0][0], products.reshape(6, 53, heads, channels, 5).sum((0, 3)))
 
 
+@pytest.mark.both_paths
 def test_a_packed_full_length_kernel_needs_near_linear_memory():
     def temporary_bytes(length):
         def loss(x, kernel, ids):

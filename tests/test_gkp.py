@@ -7,11 +7,13 @@ import numpy as np
 import pytest
 import reference
 import scipy.stats
+from jax import lax
 from jax.test_util import check_grads
 from reference import assert_close
 
 from structured_mixers import gkp
-from structured_mixers.gkp import ratios
+from structured_mixers._core import accurate
+from structured_mixers.gkp import ratios, tiles
 
 pytestmark = pytest.mark.usefixtures("strict")
 
@@ -26,6 +28,7 @@ def l1_error(params, depth):
 
 
 @pytest.mark.parametrize("depth", [0, 1, 2, 3, 17, 33, 70])
+@pytest.mark.both_paths
 def test_every_pattern_of_zeros_against_exact_integers(depth):
     patterns = np.array(list(itertools.product([0, 1], repeat=6))) * [2, 3, 1, 1, 5, 4]
     exact = [reference.integer_gkp_row(params, depth) for params in patterns]
@@ -37,11 +40,13 @@ def test_every_pattern_of_zeros_against_exact_integers(depth):
     np.testing.assert_allclose(gkp.log_row(patterns[alive], depth), expected, 1e-5, 2e-5)
 
 
+@pytest.mark.both_paths
 def test_closed_forms():
     assert_close(gkp.row([0, 0, 1, 0, 0, 1], 300), scipy.stats.binom.pmf(np.arange(301), 300, 0.5))
     assert_close(gkp.row([0, 1, 0, 0, 0, 1], 5), np.array([0, 1, 15, 25, 10, 1]) / 52)
 
 
+@pytest.mark.both_paths
 def test_float32_at_depth_4096(rng):
     overflows_plain_ratios = [-3.9, 1.2, 1.3, 2.1, -3.6, -2.0]
     params = softplus(np.vstack([overflows_plain_ratios, np.zeros(6), rng.normal(0, 4, (6, 6))]))
@@ -49,6 +54,7 @@ def test_float32_at_depth_4096(rng):
     assert l1_error(np.vstack([params, with_zeros]).astype(np.float32), 4096) <= 3e-4
 
 
+@pytest.mark.both_paths
 def test_every_corner_of_extreme_logits():
     logits = np.array(list(itertools.product([-30.0, 30.0], repeat=6)), np.float32)
     assert l1_error(softplus(logits), 600) <= 2e-3
@@ -56,6 +62,7 @@ def test_every_corner_of_extreme_logits():
     assert np.isfinite(gradient).all()
 
 
+@pytest.mark.both_paths
 def test_log_row_is_accurate_where_the_row_underflows(rng):
     params = softplus(rng.normal(0, 3, (8, 6)))
     expected = reference.gkp_log_row(params, 1021)
@@ -63,7 +70,8 @@ def test_log_row_is_accurate_where_the_row_underflows(rng):
     np.testing.assert_allclose(gkp.log_row(params, 1021), expected, 2e-5, 2e-4)
 
 
-@pytest.mark.parametrize("depth", [1, ratios.ONE_TILE_DEPTH, ratios.ONE_TILE_DEPTH + 1, 1021])
+@pytest.mark.parametrize("depth", [1, tiles.ONE_TILE_DEPTH, tiles.ONE_TILE_DEPTH + 1, 1021])
+@pytest.mark.both_paths
 def test_gradient_against_float64_differences(rng, depth):
     logits, weights = rng.normal(0, 2, (4, 6)), np.cos(np.arange(depth + 1) / depth**0.5)[None]
 
@@ -75,6 +83,7 @@ def test_gradient_against_float64_differences(rng, depth):
     assert_close(gradient(logits), slopes, 5e-4)
 
 
+@pytest.mark.both_paths
 def test_gradients_at_exact_zeros_are_finite_and_right_for_the_other_parameters():
     params = np.array(
         [[0, 1, 0, 0, 0, 1], [0, 0, 1, 0, 0, 2], [0, 0, 0, 1, 0, 0], [1, 0, 0, 0, 0, 0.0]]
@@ -90,7 +99,9 @@ def test_gradients_at_exact_zeros_are_finite_and_right_for_the_other_parameters(
         np.testing.assert_allclose((gradient * params * direction).sum(-1), expected, 1e-4, 1e-4)
 
 
-def test_second_derivatives_and_vmap(rng, x64):
+@pytest.mark.both_paths
+def test_second_derivatives_and_vmap(rng, x64, monkeypatch):
+    monkeypatch.setattr(ratios, "ROWS_PER_KERNEL", 2)
     params = rng.uniform(0.2, 2, (2, 6))
     assert_close(
         jax.vmap(lambda p: gkp.log_row(p, 9))(params), reference.gkp_log_row(params, 9), 1e-13
@@ -112,11 +123,35 @@ def test_second_derivatives_in_float32_across_tiles(rng):
     assert_close((jax.jit(jax.grad(slope))(params) * direction).sum(), expected, 2e-3)
 
 
-def test_one_wide_tile_as_on_an_accelerator(rng, monkeypatch):
-    monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
-    assert l1_error(softplus(rng.normal(0, 3, (5, 6))), 333) <= 1e-4
+@pytest.fixture
+def tpu_arithmetic(monkeypatch):
+    """The errors that JAX's accuracy table gives for a TPU v5e, in units of rounding."""
+
+    def spoiled(function, units):
+        def inexact(*given):
+            exact = function(*given)
+            sign = jnp.where(lax.bitcast_convert_type(exact, jnp.int32) & 8, 1.0, -1.0)
+            return exact * (1 + units * 2.0**-24 * sign)
+
+        return inexact
+
+    for module in (jnp, lax):
+        for name, units in (("log", 4030), ("log1p", 4030), ("reciprocal", 198)):
+            monkeypatch.setattr(module, name, spoiled(getattr(module, name), units))
+    jax.clear_caches()
+    yield
+    jax.clear_caches()
 
 
+@pytest.mark.accelerator_path
+def test_accuracy_with_the_arithmetic_of_a_tpu(rng, tpu_arithmetic, monkeypatch):
+    params = softplus(np.vstack([np.zeros(6), rng.normal(0, 4, (7, 6))]))
+    assert l1_error(params, 4096) <= 3e-4
+    monkeypatch.setattr(accurate, "log", jnp.log)
+    assert l1_error(params, 1024) > 3e-4
+
+
+@pytest.mark.both_paths
 def test_gradient_memory_is_linear_in_depth():
     gradient = jax.jit(jax.grad(lambda p: gkp.row(p, 4096)[:, 9].sum()))
     assert gradient.lower(jnp.ones((8, 6))).compile().memory_analysis().temp_size_in_bytes < 20e6
@@ -146,6 +181,7 @@ def test_the_floor_gives_up_log_concavity():
     assert gkp.breaks_log_concavity(gkp.floor(row, 1e-3))
 
 
+@pytest.mark.both_paths
 def test_mixture_of_rows_and_its_gradients(rng):
     params = softplus(np.vstack([rng.normal(0, 3, (2, 6)), [-30, 30, -30, 30, -30, 30]]))
     logits, weights = reference.normal(rng, 3, 40), reference.normal(rng, 3, 41)

@@ -1,5 +1,9 @@
+import re
 import subprocess
 import sys
+from pathlib import Path
+
+import structured_mixers
 
 
 def test_the_kernels_load_neither_flax_nor_the_trainer():
@@ -7,3 +11,19 @@ def test_the_kernels_load_neither_flax_nor_the_trainer():
     loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
     assert "structured_mixers.gkp" in loaded
     assert not loaded & {"flax", "matplotlib", "structured_mixers.train"}
+
+
+LEVELS = {"_core": 0, "conv": 1, "attention": 2, "gkp": 2, "toeplitz": 2, "bidiagonal": 2}
+LEVELS |= {"layers": 3, "plot": 3}
+
+
+def test_imports_point_one_way_and_enter_a_folder_through_its_init():
+    root, checked = Path(structured_mixers.__file__).parent, 0
+    for file in set(root.rglob("*.py")) - {root / "__init__.py"}:
+        own = file.relative_to(root).with_suffix("").parts[0]
+        pattern = r"^from structured_mixers\.?(\S*) import (.*)"
+        for module, names in re.findall(pattern, file.read_text(), re.MULTILINE):
+            for used in {module or name for name in names.split(", ")}:
+                checked += 1
+                assert used.split(".")[0] == own or LEVELS.get(used, 9) < LEVELS[own], (file, used)
+    assert checked > 50

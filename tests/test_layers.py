@@ -13,6 +13,7 @@ from reference import assert_close, normal
 
 from structured_mixers import gkp, layers
 
+pytestmark = pytest.mark.usefixtures("strict")
 FEATURES = 8
 GKP = {"heads": 2, "max_lag": 9}
 TOEPLITZ = {"heads": 2, "modes": 3}
@@ -75,6 +76,7 @@ def step(layer, x, state, ids=None):
 
 
 @pytest.mark.parametrize("name", CAUSAL)
+@pytest.mark.both_paths
 def test_a_spike_changes_no_earlier_bit(rng, name):
     layer, x = build(name), normal(rng, 2, 150, FEATURES)
     clean = np.asarray(call(layer, x))
@@ -87,6 +89,7 @@ def test_a_spike_changes_no_earlier_bit(rng, name):
 
 
 @pytest.mark.parametrize("name", ALL)
+@pytest.mark.both_paths
 def test_packed_sequences_match_separate_runs_and_padding_reaches_nothing(rng, name):
     layer, x = build(name), normal(rng, 1, 10, FEATURES)
     ids = np.array([[0, 1, 1, 2, 2, 2, 0, 2, 2, 0]])
@@ -107,6 +110,7 @@ def test_packed_sequences_match_separate_runs_and_padding_reaches_nothing(rng, n
 
 
 @pytest.mark.parametrize("name", STREAMING)
+@pytest.mark.both_paths
 def test_chunks_of_any_size_match_the_parallel_pass(rng, name):
     layer, x = build(name), normal(rng, 3, 48, FEATURES)
     left_padded, restarted = [0] * 5 + [7] * 43, [1] * 2 + [2] * 20 + [0] + [2] * 9 + [1] * 16
@@ -292,3 +296,23 @@ def test_every_state_space_head_starts_with_a_state_of_similar_size(rng):
     _, state = layer.step(normal(rng, 16, 400, 32), layer.init_state(16))
     sizes = np.reshape(state.memory, (16, 4, 8)).std((0, 2))
     assert sizes.min() > 0.5 * sizes.max()
+
+
+def test_rows_built_together_give_the_same_values_and_gradients_in_one_loop_per_depth(rng):
+    class Stack(nnx.Module):
+        def __init__(self):
+            names = "gkp", "gkp_attention", "gkp_mixture", "toeplitz"
+            floored, deeper = build("gkp", heads=4, epsilon=0.01), build("gkp", max_lag=12)
+            self.mixers = nnx.data([*map(build, names), floored, deeper])
+
+        def __call__(self, x):
+            return sum((mixer(x) ** 2).sum() for mixer in self.mixers)
+
+    (graph, state), x = nnx.split(Stack()), normal(rng, 20, FEATURES)
+    apart, together = (
+        jax.jit(jax.value_and_grad(lambda state, view=view: view(nnx.merge(graph, state))(x)))
+        for view in (lambda model: model, layers.with_rows_built)
+    )
+    jax.tree.map(functools.partial(assert_close, tolerance=1e-4), together(state), apart(state))
+    calls = [f.lower(state).as_text().count("call @_log_row") for f in (apart, together)]
+    assert calls[0] == 2 * calls[1] > 0

@@ -1,97 +1,20 @@
 """What reaches the compiler for accelerators. No test of values on a CPU can notice these."""
 
+import functools
 import re
 
 import jax
 import jax.numpy as jnp
+import jaxtyping
 import pytest
-from flax import nnx
 from jax import export
+from operations import OPERATIONS, draw, takes_activations
+from reference import assert_close
 
-from structured_mixers import attention, bidiagonal, causal_conv, conv, gkp, layers, toeplitz
+from structured_mixers import causal_conv
 
-LENGTH = 600
-X, F0, C, PARAMS, GATES = (2, LENGTH, 32), (2,), (2, 8), (2, 6), (LENGTH, 2, 3)
-IDS = jnp.arange(LENGTH) // 250
-
-
-def key():
-    return jax.random.key(0)
-
-
-def streamed(function, init_state, *sizes):
-    return lambda x, *rest: function(x, *rest, init_state(2, 32, *sizes))[0]
-
-
-def layer(build):
-    def apply(x):
-        module = layers.GatedBlock(build(nnx.Rngs(0)), rngs=nnx.Rngs(1))
-        return module(x, IDS) + module.penalty(LENGTH)
-
-    return apply, X
-
-
-OPERATIONS = {
-    **{f"causal_conv {taps}": (causal_conv, X, (2, taps)) for taps in (4, 100, LENGTH)},
-    "causal_conv depthwise": (causal_conv, X, (32, LENGTH)),
-    "causal_conv packed": (lambda x, k: causal_conv(x, k, segment_ids=IDS), X, (2, LENGTH)),
-    "causal_conv fft": (lambda x, k: causal_conv(x, k, method="fft"), X, (2, 9)),
-    "convolve": (lambda x, k: conv.convolve(x, k, ahead=200), X, (2, 401)),
-    "conv.step token": (streamed(conv.step, conv.init_state, 9), (2, 1, 32), (2, 9)),
-    "conv.step chunk": (streamed(conv.step, conv.init_state, 9), X, (2, 9)),
-    "local_attention": (attention.local_attention, X, X, X, (2, 9)),
-    "attention.step": (streamed(attention.step, attention.init_state, 9), X, X, X, (2, 9)),
-    "gkp.row": (lambda p: gkp.floor(gkp.row(p, 64), 1e-6), PARAMS),
-    "gkp.log_row": (lambda p: gkp.log_row(p, 64), PARAMS),
-    "gkp.mixture": (gkp.mixture, PARAMS, (2, 16)),
-    "gkp.grow": (lambda lags: gkp.grow(gkp.near_binomial(lags, 8), 8, 16), F0),
-    "gkp.diagnostics": (gkp.diagnostics, (2, 16)),
-    "toeplitz.column": (lambda f0, u: toeplitz.column(f0, toeplitz.coefficients(u), 32), F0, C),
-    "toeplitz.causal_kernel": (lambda f0, c: toeplitz.causal_kernel(f0, c, 32), F0, C),
-    "toeplitz.apply causal": (lambda *a: toeplitz.apply(*a, causal=True), X, F0, C),
-    "toeplitz.apply complex": (
-        lambda x, f, c: toeplitz.apply(x, f, 1j * c, causal=False),
-        X,
-        F0,
-        C,
-    ),
-    "toeplitz.solve": (lambda *a: toeplitz.solve(*a, causal=False), X, F0, C),
-    **{
-        f"toeplitz.logdet {m}": (
-            lambda *a, m=m: toeplitz.logdet(*a, 32, method=m, key=key()),
-            F0,
-            C,
-        )
-        for m in ("auto", "cholesky", "slq")
-    },
-    "toeplitz.penalty": (lambda *a: toeplitz.penalty(*a, 32, kind="residual"), F0, C),
-    "toeplitz.log_likelihood": (toeplitz.log_likelihood, (2, 32, 2), F0, C),
-    "toeplitz.sample": (lambda f0, c: toeplitz.sample(key(), f0, c, (32, 2)), F0, C),
-    "toeplitz.diagnostics": (lambda *a: toeplitz.diagnostics(*a, 32), F0, C),
-    **{
-        f"bidiagonal.apply {m}": (lambda *a, m=m: bidiagonal.apply(*a, method=m), X, GATES, GATES)
-        for m in ("auto", "associative_scan", "sweep")
-    },
-    "bidiagonal.to_dense": (lambda g: bidiagonal.to_dense(g, g, 8, boundary="reflect"), (1, 2, 3)),
-    "bidiagonal.band": (lambda g: bidiagonal.band(g, g, 8, boundary="periodic"), (1, 2, 3)),
-    "bidiagonal.diagnostics": (lambda g: bidiagonal.diagnostics(g, g, 8), (1, 2, 3)),
-    "bidiagonal.step": (streamed(bidiagonal.step, bidiagonal.init_state, 3), X, GATES),
-    "bidiagonal.implicit": (bidiagonal.implicit, X, F0),
-    **{
-        f"state_space {m}": (
-            lambda u, g, m=m: bidiagonal.state_space(u, g, g, method=m),
-            X,
-            (16, 2, 2),
-        )
-        for m in ("scan", "associative_scan")
-    },
-    "GKPAttention": layer(lambda rngs: layers.GKPAttention(32, heads=2, max_lag=8, rngs=rngs)),
-    "BidiagonalMixer": layer(
-        lambda rngs: layers.BidiagonalMixer(
-            32, heads=2, num_lower=2, num_upper=0, gates="input", rngs=rngs
-        )
-    ),
-}
+pytestmark = pytest.mark.usefixtures("strict")
+OF_ACTIVATIONS = [name for name, (_, *shapes) in OPERATIONS.items() if takes_activations(shapes)]
 
 
 def faults(function, *shapes):
@@ -126,3 +49,53 @@ def test_the_checks_can_fail(x64):
     assert faults(lambda a: a.astype(jnp.float64), (4,)) == ["float64"]
     with pytest.raises(NotImplementedError, match="host_callbacks"):
         export.export(jax.jit(lambda a: jax.pure_callback(abs, a, a)))(jnp.ones(4))
+
+
+@pytest.mark.parametrize("name", OF_ACTIVATIONS)
+def test_one_export_serves_every_batch_size(name, monkeypatch):
+    monkeypatch.setattr(jaxtyping.config, "jaxtyping_disable", True)  # It needs numbers.
+    function, *shapes = OPERATIONS[name]
+    (batch,) = export.symbolic_shape("batch")
+    symbolic = [(batch, *shape[1:]) if shape == shapes[0] else shape for shape in shapes]
+    exported = export.export(jax.jit(function))(*(jax.ShapeDtypeStruct(s, "f") for s in symbolic))
+    assert_close(exported.call(*draw(shapes)), jax.jit(function)(*draw(shapes)), 1e-4)
+
+
+def product_operands(function, *shapes):
+    """The dtypes that a TPU multiplies in the value and the gradients, for bfloat16 activations."""
+    dtypes = [jnp.bfloat16 if shape == shapes[0] else jnp.float32 for shape in shapes]
+
+    def both(*arguments):
+        y, pull = jax.vjp(function, *arguments)
+        return y, pull(y)
+
+    lowered = jax.jit(both).trace(*map(jax.ShapeDtypeStruct, shapes, dtypes))
+    text = lowered.lower(lowering_platforms=("tpu",)).as_text()
+    products = re.findall(
+        r"stablehlo.dot_general.*: \(tensor<\S*?(b?f\d+)>, tensor<\S*?(b?f\d+)>", text
+    )
+    return {dtype for pair in products for dtype in pair}
+
+
+@pytest.mark.parametrize("name", ["causal_conv 100", "local_attention", "GKPAttention"])
+def test_bfloat16_activations_are_multiplied_as_they_are(name):
+    assert product_operands(*OPERATIONS[name]) == {"bf16"}
+
+
+@pytest.mark.parametrize("name", ["toeplitz.solve", "state_space associative_scan"])
+def test_solves_and_carried_states_stay_in_float32(name):
+    assert product_operands(*OPERATIONS[name]) == {"f32"}
+
+
+def test_the_highest_precision_widens_bfloat16():
+    widest = functools.partial(causal_conv, precision="highest")
+    assert product_operands(widest, (2, 600, 32), (2, 100)) == {"f32"}
+
+
+@pytest.mark.parametrize("name", OF_ACTIVATIONS)
+def test_bfloat16_needs_no_implicit_promotion(name):
+    function, *shapes = OPERATIONS[name]
+    dtypes = [jnp.bfloat16 if shape == shapes[0] else jnp.float32 for shape in shapes]
+    y = jax.eval_shape(function, *map(jax.ShapeDtypeStruct, shapes, dtypes))
+    widened = {"toeplitz.log_likelihood": jnp.float32, "toeplitz.apply complex": jnp.complex64}
+    assert y.dtype == widened.get(name, jnp.bfloat16)

@@ -39,6 +39,7 @@ def test_large_coefficients_do_not_alias():
 @both_forms
 @both_fields
 @pytest.mark.parametrize("length", [1, 2, 3, 17, 1021])
+@pytest.mark.both_paths
 def test_apply_against_scipy(rng, length, is_complex, causal):
     (f0, c), x = draw(rng, 2, 5, is_complex), normal(rng, 2, length, 4)
     matrices = reference.toeplitz_matrices(f0, c, length, causal)
@@ -51,6 +52,7 @@ def test_apply_against_scipy(rng, length, is_complex, causal):
 
 
 @both_forms
+@pytest.mark.both_paths
 def test_every_measured_reach_gives_the_exact_value_and_gradient(rng, causal):
     x, dy, direction = normal(rng, 200, 2), normal(rng, 200, 2), normal(rng, 1, 4)
     f0, shape = np.zeros(1, np.float32), np.array([[0.2, -0.3, 0.1, 1.0]], np.float32)
@@ -105,6 +107,7 @@ def test_positive_definite_within_the_stated_bounds(rng, is_complex):
 
 @both_forms
 @both_fields
+@pytest.mark.both_paths
 def test_solve_against_dense_scipy_when_packed(rng, causal, is_complex):
     f0, c = draw(rng, 2, 5, is_complex)
     ids = np.array([[1] * 2 + [2] * 3 + [0] * 2 + [1] * 63, [0] * 69 + [4]])
@@ -136,6 +139,7 @@ def test_solve_gives_nan_where_float32_cannot(rng):
 
 
 @pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.both_paths
 def test_gaussian_log_likelihood_and_its_gradient(rng, packed):
     (f0, c), y, direction = draw(rng, 2, 4), normal(rng, 2, 40, 4), normal(rng, 2, 4)
     ids = reference.random_ids(rng, 2, 40, 8) if packed else np.ones((2, 40), int)

@@ -26,8 +26,6 @@ def _print_scores(result: dict) -> None:
 
 
 def _train(arguments: argparse.Namespace) -> None:
-    if arguments.distributed or arguments.coordinator:
-        jax.distributed.initialize(arguments.coordinator, arguments.processes, arguments.process_id)
     result = train.run(arguments.config, workdir=arguments.workdir, overrides=arguments.overrides)
     if is_leader():
         _print_scores(result)
@@ -71,6 +69,13 @@ def _generate(arguments: argparse.Namespace) -> None:
     print(arguments.prompt + "".join(printable))
 
 
+def _check_device(arguments: argparse.Namespace) -> None:
+    from structured_mixers.benchmarks.device_check import check_device
+
+    if wrong := check_device(arguments.out, timed=not arguments.no_timing):
+        raise train.RunError(f"wrong on this device: {'; '.join(wrong)}")
+
+
 def _demo(arguments: argparse.Namespace) -> None:
     from structured_mixers.train.demo import demo  # Only this command needs Matplotlib.
 
@@ -108,6 +113,11 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("--seed", type=int, default=0)
     check.set_defaults(command=_verify)
 
+    device = commands.add_parser("check-device", help="check and time the kernels on this device")
+    device.add_argument("--out", type=Path, default=Path("runs/device.json"), metavar="FILE")
+    device.add_argument("--no-timing", action="store_true", help="check the values only")
+    device.set_defaults(command=_check_device)
+
     sample = commands.add_parser("generate", help="sample text from a trained language model")
     sample.add_argument("workdir", metavar="DIR", type=Path)
     sample.add_argument("--prompt", default="", metavar="TEXT")
@@ -130,6 +140,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if rest and ("overrides" not in arguments or any(word.startswith("-") for word in rest)):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     arguments.overrides = [*getattr(arguments, "overrides", []), *rest]
+    if arguments.command is _train and (arguments.distributed or arguments.coordinator):
+        jax.distributed.initialize(arguments.coordinator, arguments.processes, arguments.process_id)
     keep_freed_memory()
     logging.basicConfig(format="%(message)s", force=True)  # An import may have set its own.
     # As with `python -m`, a mixer in the current folder can be imported.

@@ -7,7 +7,6 @@ from typing import Any
 import jax
 from flax import nnx
 
-from structured_mixers.conv.evaluate import Plan, evaluate
 from structured_mixers.train.model import Backbone
 
 
@@ -36,8 +35,8 @@ def _count(jaxpr: Any) -> float:
 def _count_equation(equation: Any) -> float:
     name, options = equation.primitive.name, equation.params
     operands = [variable.aval for variable in equation.invars]
-    if isinstance(options.get("plan"), Plan):
-        return multiply_adds(functools.partial(evaluate, **options), *operands)
+    if name.startswith("structured_mixers"):
+        return multiply_adds(functools.partial(equation.primitive.impl, **options), *operands)
     values = [v for value in options.values() for v in (value if type(value) is tuple else [value])]
     if inner := [_count(value) for value in values if hasattr(value, "eqns")]:
         return max(inner) if name == "cond" else options.get("length", 1) * sum(inner)

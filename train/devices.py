@@ -1,6 +1,6 @@
 """One mesh over every device: where arrays lie, and which rows of a batch this process reads."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -34,10 +34,11 @@ def anywhere(flag: bool) -> bool:
 class Devices:
     """A batch that does not divide evenly is filled up with rows of weight 0."""
 
-    def __init__(self, config: Config) -> None:
-        self.count, self.size = jax.device_count(), config.batch_size
+    def __init__(self, config: Config, devices: Sequence[jax.Device] = ()) -> None:
+        devices = devices or jax.devices()
+        self.count, self.size = len(devices), config.batch_size
         self.shard_parameters = config.shard_parameters
-        self.mesh = jax.sharding.Mesh(jax.devices(), (AXIS,), axis_types=(AxisType.Auto,))
+        self.mesh = jax.sharding.Mesh(devices, (AXIS,), axis_types=(AxisType.Auto,))
         self.replicated = NamedSharding(self.mesh, jax.P())
         self.by_rows = NamedSharding(self.mesh, jax.P(AXIS))
         self.padded_size = self.size + -self.size % (self.count * config.accumulate)

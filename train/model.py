@@ -8,16 +8,13 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
-from structured_mixers import segments
-from structured_mixers.conv.api import HIGHEST
+from structured_mixers._core import segments
+from structured_mixers.layers import with_rows_built
+from structured_mixers.layers.base import linear
 from structured_mixers.train.config import ModelConfig
 from structured_mixers.train.errors import RunError
 from structured_mixers.train.mixers import Mixers, build_mixer
 from structured_mixers.train.tasks.base import Spec
-
-
-def _linear(inputs: int, outputs: int, dtype: str, rngs: nnx.Rngs, **options: Any) -> nnx.Linear:
-    return nnx.Linear(inputs, outputs, dtype=dtype, precision=HIGHEST, rngs=rngs, **options)
 
 
 def _keywords(segment_ids: Array | None) -> dict[str, Array]:
@@ -36,8 +33,8 @@ class Block(nnx.Module):
         self.has_mlp = config.mlp > 0
         if self.has_mlp:
             self.mlp_norm = nnx.RMSNorm(width, dtype=dtype, rngs=rngs)
-            self.expand = _linear(width, config.mlp, dtype, rngs)
-            self.contract = _linear(config.mlp, width, dtype, rngs)
+            self.expand = linear(width, config.mlp, dtype, rngs)
+            self.contract = linear(config.mlp, width, dtype, rngs)
 
     def __call__(self, x: Array, segment_ids: Array | None = None) -> Array:
         return self._finish(x, self.mixer(self.mixer_norm(x), **_keywords(segment_ids)))
@@ -66,7 +63,7 @@ class Backbone(nnx.Module):
             nnx.Embed(spec.vocabulary, width, dtype=dtype, embedding_init=unit, rngs=rngs)
             if spec.vocabulary
             # Without a bias, normalising would erase the magnitude of a scalar input.
-            else _linear(spec.input_features, width, dtype, rngs, bias_init=unit)
+            else linear(spec.input_features, width, dtype, rngs, bias_init=unit)
         )
 
         def block(name: str) -> Block:
@@ -78,7 +75,7 @@ class Backbone(nnx.Module):
 
         self.blocks = nnx.data([block(name) for name in config.pattern()])
         self.norm = nnx.RMSNorm(width, rngs=rngs)
-        self.head = _linear(width, max(spec.classes, 1), "float32", rngs)
+        self.head = linear(width, max(spec.classes, 1), "float32", rngs)
 
     def __call__(self, inputs: Array, segment_ids: Array | None = None) -> Float[Array, "..."]:
         """Logits, or one number for regression, for every position or for the whole sequence."""
@@ -87,7 +84,7 @@ class Backbone(nnx.Module):
     def with_growth(self, inputs: Array, segment_ids: Array | None = None) -> tuple[Array, Array]:
         """The output, and how many times larger the stream's norm is after the blocks."""
         first = x = self.embed(jnp.asarray(inputs))
-        for block in self.blocks:
+        for block in with_rows_built(self).blocks:
             x = block(x, segment_ids)
         ids = segments.check(segment_ids, x)
         before, after = (segments.clear_padding(v, ids).astype(jnp.float32) for v in (first, x))

@@ -2,6 +2,7 @@
 
 import functools
 import time
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -53,9 +54,11 @@ def build_optimizer(config: Config) -> optax.GradientTransformation:
 class Trainer:
     """Pure functions of a `TrainState`. Runs that differ only in `seed` and `lr` can share one."""
 
-    def __init__(self, config: Config, spec: Spec, mixers: Mixers = None) -> None:
+    def __init__(
+        self, config: Config, spec: Spec, mixers: Mixers = None, devices: Sequence[jax.Device] = ()
+    ) -> None:
         self.spec, self.accumulate = spec, config.accumulate
-        self.optimizer, self.devices = build_optimizer(config), Devices(config)
+        self.optimizer, self.devices = build_optimizer(config), Devices(config, devices)
         self._build = lambda seed: Backbone(
             config.model, spec, mixers, nnx.Rngs(jax.random.key(seed))
         )

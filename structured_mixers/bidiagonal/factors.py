@@ -6,12 +6,12 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from structured_mixers import checks, segments
+from structured_mixers._core import arrays, checks, segments
 
 BOUNDARIES = ("zero", "reflect", "periodic")
 MAX_FACTORS = 2**12
 
-Gates = Float[Array, "*#batch #length heads factors"]
+Gates = Float[Array, "*#batch #length heads _factors"]
 
 
 def align(name: str, gates: Array, shape: tuple[int, ...]) -> Array:
@@ -25,7 +25,9 @@ def probabilities(name: str, gates: Array, ids: Array | None) -> Array:
     if ids is not None:
         # A gate that several tokens share stays shared, and counts if any of them does.
         shared = [axis for axis in range(ids.ndim) if gates.shape[axis] == 1]
-        gates = segments.clear_padding(gates, (ids != 0).any(shared, keepdims=True))
+        gates = segments.clear_padding(
+            gates, (ids != 0).any(shared, keepdims=True).astype(ids.dtype)
+        )
     valid = (gates >= 0) & (gates <= 1)
     checks.domain(valid, name, "probabilities in [0, 1]")
     return checks.nan_unless(valid, gates)
@@ -34,7 +36,7 @@ def probabilities(name: str, gates: Array, ids: Array | None) -> Array:
 def per_head(name: str, value: ArrayLike, x: Array, heads: int, ids: Array | None) -> Array:
     """Check one probability per head and position of `x`."""
     gate = align(name, checks.parameter(name, value), (*x.shape[:-1], heads))
-    return probabilities(name, gate, ids)
+    return probabilities(name, jnp.broadcast_to(gate, (*gate.shape[:-1], heads)), ids)
 
 
 def pair(lower: ArrayLike | None, upper: ArrayLike | None) -> tuple[Array, Array]:
@@ -47,7 +49,7 @@ def pair(lower: ArrayLike | None, upper: ArrayLike | None) -> tuple[Array, Array
         checks.require(shaped, name, f"shape {gates.shape}", expected)
     heads = [gates.shape[-2] for gates in given.values()] or [1]
     checks.require(len(set(heads)) == 1, "upper", f"{heads[-1]} heads", f"{heads[0]} like lower")
-    dtype, empty = checks.working_dtype(*given.values()), jnp.zeros((heads[0], 0))
+    dtype, empty = arrays.working_dtype(*given.values()), jnp.zeros((heads[0], 0))
     return given.get("lower", empty).astype(dtype), given.get("upper", empty).astype(dtype)
 
 
@@ -89,9 +91,7 @@ class Line(NamedTuple):
         """array[t - lag] wherever a factor can give it weight."""
         if self.boundary == "periodic":
             return self.cycle(array, lag, trailing)
-        config = [(0, 0, 0)] * array.ndim
-        config[-1 - trailing] = (lag, -lag, 0)
-        return lax.pad(array, jnp.zeros((), array.dtype), config)
+        return arrays.pad(array, lag, -lag, -1 - trailing)
 
     def stencil(self, gate: Array, lag: int) -> dict[int, Array]:
         """One factor's weights by lag, from `gate[..., length, heads]`; lag 1 is a lower factor."""
@@ -117,7 +117,7 @@ def in_groups(gates: Float[Array, "factors *rest"], most: int) -> Float[Array, "
     """Equal groups of consecutive factors, filled up with gates of 0, which do nothing."""
     groups = -(-len(gates) // most)
     size = -(-len(gates) // groups)
-    filled = jnp.pad(gates, [(0, groups * size - len(gates))] + [(0, 0)] * (gates.ndim - 1))
+    filled = arrays.pad(gates, 0, groups * size - len(gates))
     return filled.reshape(groups, size, *gates.shape[1:])
 
 

@@ -1,26 +1,27 @@
 """T = L_1 ... L_p U_q ... U_1, a product of stochastic bidiagonal factors along the length."""
 
 import functools
-import math
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float, Inexact
 
-from structured_mixers import checks, segments
+from structured_mixers._core import Precision, arrays, checks, segments, sharding
 from structured_mixers.bidiagonal import bands, factors
 from structured_mixers.bidiagonal.factors import Gates, Line
-from structured_mixers.conv.api import HIGHEST, banded_product
-from structured_mixers.conv.problem import Precision
+from structured_mixers.conv import banded_product
 
 METHODS = ("auto", "blocked", "associative_scan", "sweep")
 SWEEP_FACTORS = 1
 BAND_CHANNELS = 8
+FEWEST_BAND_FACTORS = 8
 MOST_BAND_FACTORS = 32
 
 
+@sharding.on_any_mesh
 def apply(
     x: ArrayLike,
     lower: ArrayLike | None,
@@ -30,7 +31,7 @@ def apply(
     residual_gate: ArrayLike | None = None,
     segment_ids: ArrayLike | None = None,
     method: str = "auto",
-    precision: Precision = HIGHEST,
+    precision: Precision = None,
 ) -> Inexact[Array, "*batch length channels"]:
     """T x, where U_1 acts first and L_1 last. Causal with boundary="zero" and no upper factors.
 
@@ -56,6 +57,7 @@ def apply(
     return _apply(x, lower, upper, gate, ids, boundary, method, precision)
 
 
+@sharding.on_any_mesh
 def band(
     lower: ArrayLike | None,
     upper: ArrayLike | None,
@@ -73,6 +75,7 @@ def band(
     return _band(lower, upper, length, boundary, prefixes)
 
 
+@sharding.on_any_mesh
 def to_dense(
     lower: ArrayLike | None, upper: ArrayLike | None, length: int, *, boundary: str = "zero"
 ) -> Float[Array, "*batch heads length length"]:
@@ -84,6 +87,7 @@ def to_dense(
     return matrix.reshape(*matrix.shape[:-1], heads, length).swapaxes(-3, -2)
 
 
+@sharding.on_any_mesh
 def diagnostics(
     lower: ArrayLike | None, upper: ArrayLike | None, length: int, *, boundary: str = "zero"
 ) -> dict[str, Array]:
@@ -145,7 +149,7 @@ def _channels_per_row(x: Array, lower: Gates, upper: Gates, line: Line) -> int:
     """How many values share each row of the band."""
     tokens = (*line.position.shape, 1) if line.packed else ()
     rows = jnp.broadcast_shapes(lower.shape[:-1], upper.shape[:-1], tokens)
-    return x.size // max(1, math.prod(rows))
+    return arrays.known_size(x.shape) // max(1, arrays.known_size(rows))
 
 
 def _choose(x: Array, lower: Gates, upper: Gates, line: Line) -> str:
@@ -168,9 +172,9 @@ def _apply(
 ) -> Array:
     line = Line.of(boundary, ids, x.shape[-2], x.ndim - 2)
     method = _choose(x, lower, upper, line) if method == "auto" else method
-    dtype = checks.working_dtype(x.real, lower)
+    dtype = arrays.working_dtype(x.real, lower)
     lower, upper = lower.astype(dtype), upper.astype(dtype)
-    start = split_heads(segments.clear_padding(x, ids), lower)
+    start = sharding.varying_like(split_heads(segments.clear_padding(x, ids), lower), lower, upper)
     if method == "sweep":
         h = _sweep(start, lower, upper, line)
     else:
@@ -181,16 +185,22 @@ def _apply(
             associative=method == "associative_scan",
             precision=precision,
         )
-        h = _by_groups(multiply, start, lower, upper, line)
+        operand = arrays.operand_dtype(precision, x, lower)
+        h = _by_groups(multiply, start, operand, lower, upper, line)
     return segments.clear_padding(blend(start, h, gate).reshape(x.shape), ids).astype(x.dtype)
 
 
-def _by_groups(multiply: Callable, h: Array, lower: Gates, upper: Gates, line: Line) -> Array:
-    """A band costs the square of its width to build, so a wide one is applied as several."""
+def _by_groups(
+    multiply: Callable, h: Array, operand: DTypeLike, lower: Gates, upper: Gates, line: Line
+) -> Array:
+    """A band costs the square of its width to build, so a wide one is applied as several.
+
+    Rounding between those would add up, so only a single band takes `operand`.
+    """
     worthwhile = _channels_per_row(h, lower, upper, line) // BAND_CHANNELS
-    most = min(max(worthwhile, bands.PAIRWISE_FACTORS), MOST_BAND_FACTORS)
+    most = min(max(worthwhile, FEWEST_BAND_FACTORS), MOST_BAND_FACTORS)
     if not bands.varies(lower, upper, line) or lower.shape[-1] + upper.shape[-1] <= most:
-        return multiply(h, lower, upper)
+        return multiply(h.astype(operand), lower, upper).astype(h.dtype)
 
     def step(h: Array, group: Array, lag: int) -> tuple[Array, None]:
         if lag == 1:
@@ -222,7 +232,7 @@ def _by_band(
     if line.boundary != "periodic":
         return banded_product(x, weights, ids, ahead, "auto", precision).reshape(h.shape)
     if line.packed:
-        return _apply_cyclic_band(h, weights, line, ahead)
+        return _apply_cyclic_band(h.astype(arrays.working_dtype(h)), weights, line, ahead)
     margins = [(0, 0)] * (x.ndim - 2) + [(behind, ahead), (0, 0)]
     unrolled = jnp.pad(x, margins, mode="wrap")
     y = banded_product(
@@ -231,11 +241,11 @@ def _by_band(
     return y[..., behind : behind + x.shape[-2], :].reshape(h.shape)
 
 
-def split_heads(x: Array, gates: Gates) -> Array:
+def split_heads(x: Array, gates: Array) -> Array:
     """`[..., length, heads, channels per head]`, in the dtype that sums are accumulated in."""
     heads = gates.shape[-2]
     return x.reshape(*x.shape[:-1], heads, x.shape[-1] // heads).astype(
-        checks.working_dtype(x, gates)
+        arrays.working_dtype(x, gates)
     )
 
 

@@ -7,12 +7,8 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Inexact
 
-from structured_mixers import checks, segments, streaming
+from structured_mixers._core import Precision, arrays, checks, segments, sharding, streaming
 from structured_mixers.bidiagonal import factors, product, scans
-from structured_mixers.conv.api import HIGHEST
-from structured_mixers.conv.problem import Precision
-
-METHODS = ("auto", "scan", "associative_scan")
 
 Output = Inexact[Array, "*batch length channels"]
 
@@ -22,20 +18,21 @@ def init_recurrent_state(
 ) -> streaming.State:
     """The state of `implicit_step` or `state_space_step` before any token. It holds the last h."""
     checks.count("channels", channels)
-    return streaming.init_state(batch, (channels,), jnp.promote_types(dtype, "float32"))
+    return streaming.init_state(batch, (channels,), arrays.working_dtype(dtype))
 
 
 def _fresh_state(x: Array) -> streaming.State:
-    return init_recurrent_state(x.shape[:-2], x.shape[-1], checks.working_dtype(x))
+    return init_recurrent_state(x.shape[:-2], x.shape[-1], arrays.working_dtype(x))
 
 
+@sharding.on_any_mesh
 def implicit(
     x: ArrayLike,
     gates: ArrayLike,
     *,
     segment_ids: ArrayLike | None = None,
     method: str = "auto",
-    precision: Precision = HIGHEST,
+    precision: Precision = None,
 ) -> Output:
     """h_t = (1 - a_t) x_t + a_t h_(t-1), with a_t = 0 at the start of each sequence.
 
@@ -48,6 +45,7 @@ def implicit(
     )[0]
 
 
+@sharding.on_any_mesh
 def implicit_step(
     x: ArrayLike,
     gates: ArrayLike,
@@ -55,7 +53,7 @@ def implicit_step(
     *,
     segment_ids: ArrayLike | None = None,
     method: str = "auto",
-    precision: Precision = HIGHEST,
+    precision: Precision = None,
 ) -> tuple[Output, streaming.State]:
     """The next chunk of `implicit`, and the state after it."""
     shape = jnp.shape(gates)
@@ -66,6 +64,7 @@ def implicit_step(
     return recur(x, decay, 1 - decay, None, state, chunk, segment_ids is None, method, precision)
 
 
+@sharding.on_any_mesh
 def state_space(
     u: ArrayLike,
     lower: ArrayLike | None,
@@ -75,7 +74,7 @@ def state_space(
     boundary: str = "zero",
     segment_ids: ArrayLike | None = None,
     method: str = "auto",
-    precision: Precision = HIGHEST,
+    precision: Precision = None,
 ) -> Output:
     """h_t = T h_(t-1) + u_t, with T acting on the state axis and h = 0 before each sequence.
 
@@ -100,6 +99,7 @@ def state_space(
     )[0]
 
 
+@sharding.on_any_mesh
 def state_space_step(
     u: ArrayLike,
     lower: ArrayLike | None,
@@ -110,7 +110,7 @@ def state_space_step(
     boundary: str = "zero",
     segment_ids: ArrayLike | None = None,
     method: str = "auto",
-    precision: Precision = HIGHEST,
+    precision: Precision = None,
 ) -> tuple[Output, streaming.State]:
     """The next chunk of `state_space`, and the state after it."""
     lower, upper = factors.pair(lower, upper)
@@ -136,7 +136,7 @@ def _read(
     method: str,
 ) -> tuple[Array, streaming.Chunk]:
     x = checks.activations(name, x, heads)
-    checks.option("method", method, METHODS)
+    checks.option("method", method, scans.METHODS)
     streaming.check(state, x, x.shape[-1:])
     return x, streaming.read(state.cursor, segment_ids, x)
 
@@ -156,14 +156,11 @@ def recur(
     """h_t = decay_t M h_(t-1) + gain_t x_t for checked arguments, with one decay for each head."""
     ids = None if unpadded else chunk.ids
     signal = product.split_heads(segments.clear_padding(x, ids), decay[..., None])
-    drive, decay, gain = (
-        jnp.moveaxis(v.astype(signal.dtype), -3, 0)
-        for v in (signal, decay[..., None], gain[..., None])
-    )
+    decay, gain = (v[..., None].astype(signal.dtype) for v in (decay, gain))
     matrix = None if matrix is None else matrix.astype(signal.dtype)
-    carried = state.memory.reshape(drive.shape[1:]).astype(signal.dtype)
-    drive = (gain * drive).at[0].add(decay[0] * scans.times(matrix, carried, precision))
-    scan = scans.associative if method == "associative_scan" else scans.sequential
-    h = jnp.moveaxis(scan(decay, drive, matrix, precision), 0, -3).reshape(x.shape)
+    carried = state.memory.reshape(signal[..., :1, :, :].shape).astype(signal.dtype)
+    carried = decay[..., :1, :, :] * scans.times(matrix, carried, precision)
+    drive = gain * signal + arrays.pad(carried, 0, x.shape[-2] - 1, scans.TIME)
+    h = scans.solve(decay, drive, matrix, method, precision).reshape(x.shape)
     memory = h[..., -1, :].astype(state.memory.dtype)
     return segments.clear_padding(h, ids).astype(x.dtype), streaming.State(memory, chunk.cursor)

@@ -6,7 +6,7 @@ from jax import lax
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Inexact
 
-from structured_mixers import checks, segments, streaming
+from structured_mixers._core import arrays, checks, segments, sharding, streaming
 from structured_mixers.bidiagonal import factors, product
 
 
@@ -16,9 +16,10 @@ def init_state(
     """The state before any token. It holds the last value that each factor read."""
     checks.count("channels", channels)
     checks.count("num_lower", num_lower, 0)
-    return streaming.init_state(batch, (num_lower, channels), jnp.promote_types(dtype, "float32"))
+    return streaming.init_state(batch, (num_lower, channels), arrays.working_dtype(dtype))
 
 
+@sharding.on_any_mesh
 def step(
     x: ArrayLike,
     lower: ArrayLike,
@@ -45,6 +46,7 @@ def _step(
     x: Array, lower: Array, gate: Array | None, memory: Array, chunk: streaming.Chunk
 ) -> tuple[Array, Array]:
     start = product.split_heads(segments.clear_padding(x, chunk.ids), lower)
+    start = sharding.varying_like(start, lower, memory)
     lower = jnp.where((chunk.positions == 0)[..., None, None], 0, lower)
 
     def multiply(h: Array, factor: tuple[Array, Array]) -> tuple[Array, Array]:

@@ -1,6 +1,18 @@
 """The convolution engine that all three families share."""
 
-from structured_mixers.conv.api import causal_conv, convolve
+from structured_mixers.conv.api import banded_product, causal_conv, convolve
+from structured_mixers.conv.blocked import dense, skew, windows
+from structured_mixers.conv.select import METHODS
 from structured_mixers.conv.stream import init_state, step
 
-__all__ = ["causal_conv", "convolve", "init_state", "step"]
+__all__ = [
+    "METHODS",
+    "banded_product",
+    "causal_conv",
+    "convolve",
+    "dense",
+    "init_state",
+    "skew",
+    "step",
+    "windows",
+]

@@ -5,14 +5,11 @@ import functools
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, ArrayLike, Inexact
+from jaxtyping import Array, ArrayLike, Inexact, Integer
 
-from structured_mixers import checks, segments
-from structured_mixers.conv import engine
-from structured_mixers.conv.methods import METHODS
-from structured_mixers.conv.problem import Precision
-
-HIGHEST = lax.Precision.HIGHEST
+from structured_mixers._core import Precision, arrays, checks, segments, sharding
+from structured_mixers.conv import primitive
+from structured_mixers.conv.select import METHODS
 
 
 def causal_conv(
@@ -21,7 +18,7 @@ def causal_conv(
     *,
     segment_ids: ArrayLike | None = None,
     method: str = "auto",
-    precision: Precision = HIGHEST,
+    precision: Precision = None,
 ) -> Inexact[Array, "*batch length channels"]:
     """y[t] = sum_k kernel[k] x[t - k], causal bit for bit with every method but "fft".
 
@@ -30,11 +27,16 @@ def causal_conv(
         kernel: `[heads, taps]`. Each head serves an equal, contiguous group of channels.
         segment_ids: `[..., length]`; 0 is padding and each run of equal ids is its own sequence.
         method: "auto", "direct", "blocked", "chunked" or "fft".
-        precision: of the matrix products. The default is full float32 on every device.
+        precision: of the matrix products. By default bfloat16 activations are multiplied as they
+            are, and all others in at least float32.
+
+    Returns:
+        y, with the shape and dtype of `x`; complex if the kernel is.
     """
     return convolve(x, kernel, ahead=0, segment_ids=segment_ids, method=method, precision=precision)
 
 
+@sharding.on_any_mesh
 def convolve(
     x: ArrayLike,
     kernel: ArrayLike,
@@ -42,15 +44,14 @@ def convolve(
     ahead: int,
     segment_ids: ArrayLike | None = None,
     method: str = "auto",
-    precision: Precision = HIGHEST,
+    precision: Precision = None,
 ) -> Inexact[Array, "*batch length channels"]:
     """y[t] = sum_k kernel[k] x[t - k + ahead]: like `causal_conv`, but reading both ways."""
     kernel = check_kernel(kernel)
     x = checks.activations("x", x, kernel.shape[0])
     checks.count("ahead", ahead, 0, kernel.shape[1] - 1)
     checks.option("method", method, METHODS)
-    weights = kernel.reshape((1,) * (x.ndim - 1) + kernel.shape)
-    return banded_product(x, weights, segments.check(segment_ids, x), ahead, method, precision)
+    return banded_product(x, kernel, segments.check(segment_ids, x), ahead, method, precision)
 
 
 def check_kernel(value: ArrayLike) -> Inexact[Array, "heads taps"]:
@@ -60,34 +61,29 @@ def check_kernel(value: ArrayLike) -> Inexact[Array, "heads taps"]:
     return kernel
 
 
-@functools.partial(jax.jit, static_argnums=(3, 4, 5, 6))
+@functools.partial(jax.jit, static_argnums=(3, 4, 5))
 def banded_product(
     x: Inexact[Array, "*batch length channels"],
-    weights: Inexact[Array, "*#batch #length heads taps"],
-    ids: Array | None,
+    weights: Inexact[Array, "... heads taps"],
+    ids: Integer[Array, "*batch length"] | None,
     ahead: int,
     method: str,
     precision: Precision,
-    reaches: tuple[int, ...] = (),
-    rung: Array | int = 0,
 ) -> Inexact[Array, "*batch length channels"]:
-    """`engine.product` for checked arguments, which may be complex."""
+    """y[t] = sum_j weights[t, j] x[t - j + ahead] for checked arguments.
+
+    The leading axes of `weights` broadcast against the batch and the length.
+    """
     length, heads = x.shape[-2], weights.shape[-2]
     unreachable = max(0, ahead - length + 1)
-    weights = weights[..., unreachable : ahead + length]
+    weights = lax.broadcast_to_rank(weights[..., unreachable : ahead + length], x.ndim + 1)
     runs = None if ids is None else segments.runs(ids)
 
     def real_product(x: Array, weights: Array) -> Array:
-        return engine.product(
-            x.reshape(*x.shape[:-1], heads, x.shape[-1] // heads),
-            weights.astype(checks.working_dtype(x, weights)),
-            runs,
-            ahead=ahead - unreachable,
-            method=method,
-            precision=precision,
-            reaches=reaches,
-            rung=rung,
-        ).reshape(x.shape)
+        by_head = x.reshape(*x.shape[:-1], heads, x.shape[-1] // heads)
+        weights = weights.astype(arrays.working_dtype(x, weights))
+        y = primitive.product(by_head, weights, runs, ahead - unreachable, method, precision)
+        return y.reshape(x.shape)
 
     def times_real(weights: Array) -> Array:
         if jnp.iscomplexobj(x):
@@ -96,7 +92,6 @@ def banded_product(
 
     if not jnp.iscomplexobj(weights):
         return times_real(weights)
-    x = x.astype(checks.working_dtype(x))
-    complex_dtype = jnp.result_type(x, 1j)
-    real, imag = (times_real(part).astype(complex_dtype) for part in (weights.real, weights.imag))
+    x = x.astype(arrays.working_dtype(x))
+    real, imag = (arrays.as_complex(times_real(part)) for part in (weights.real, weights.imag))
     return real + 1j * imag

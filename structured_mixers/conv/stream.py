@@ -12,10 +12,9 @@ from jax import lax
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Inexact
 
-from structured_mixers import checks, segments, streaming
-from structured_mixers.conv.api import HIGHEST, banded_product, check_kernel
-from structured_mixers.conv.methods import METHODS
-from structured_mixers.conv.problem import Precision
+from structured_mixers._core import Precision, arrays, checks, segments, sharding, streaming
+from structured_mixers.conv.api import banded_product, check_kernel
+from structured_mixers.conv.select import METHODS
 
 SHORT_CHUNK = 8
 
@@ -29,6 +28,7 @@ def init_state(
     return streaming.init_state(batch, (channels, taps), dtype)
 
 
+@sharding.on_any_mesh
 def step(
     x: ArrayLike,
     kernel: ArrayLike,
@@ -36,7 +36,7 @@ def step(
     *,
     segment_ids: ArrayLike | None = None,
     method: str = "auto",
-    precision: Precision = HIGHEST,
+    precision: Precision = None,
 ) -> tuple[Inexact[Array, "*batch length channels"], streaming.State]:
     """The next chunk of `causal_conv`, and the state after it."""
     kernel = check_kernel(kernel)
@@ -59,11 +59,12 @@ def _step(
     new = segments.clear_padding(x, chunk.ids).astype(state.memory.dtype)
     if method == "auto" and x.shape[-2] <= SHORT_CHUNK:
         tokens = jnp.moveaxis(new, -2, 0), jnp.moveaxis(chunk.positions, -1, 0)
-        memory, y = lax.scan(functools.partial(_one_token, kernel, precision), state.memory, tokens)
+        memory = sharding.varying_like(state.memory, new)
+        memory, y = lax.scan(functools.partial(_one_token, kernel, precision), memory, tokens)
         y = segments.clear_padding(jnp.moveaxis(y, 0, -2), chunk.ids)
     else:
         memory, y = _whole_chunk(new, kernel, state, chunk, method, precision)
-    y = y.astype(checks.working_dtype(x, kernel) if jnp.iscomplexobj(kernel) else x.dtype)
+    y = y.astype(arrays.working_dtype(x, kernel) if jnp.iscomplexobj(kernel) else x.dtype)
     return y, streaming.State(memory, chunk.cursor)
 
 
@@ -75,18 +76,19 @@ def _one_token(
     kernel: Array, precision: Precision, memory: Array, token: tuple[Array, Array]
 ) -> tuple[Array, Array]:
     (x, position), (heads, taps) = token, kernel.shape
-    slot = jnp.broadcast_to((position % taps)[..., None, None], (*x.shape, 1))
-    memory = jnp.put_along_axis(memory, slot, x[..., None], -1, inplace=False)
-    dtype = checks.working_dtype(memory, kernel)
+    dtype, width = arrays.working_dtype(memory, kernel), x.shape[-1]
 
-    def weights(position: Array) -> Array:
+    def one_row(ring: Array, x: Array, position: Array) -> tuple[Array, Array]:
+        ring = ring.at[:, position % taps].set(x, mode="promise_in_bounds")
         # Slot s holds lag (position - s) mod taps, unless the sequence has not reached it yet.
         rolled = jnp.roll(kernel[:, ::-1], position + 1, axis=1).astype(dtype)
-        return jnp.where(jnp.arange(taps)[None] <= position, rolled, 0)
+        weights = jnp.where(jnp.arange(taps)[None] <= position, rolled, 0)
+        by_head = ring.reshape(heads, -1, taps).astype(dtype)
+        return ring, arrays.einsum("hds,hs->hd", by_head, weights, precision)
 
-    rows = jax.vmap(weights)(position.reshape(-1))
-    by_head = memory.reshape(len(rows), heads, x.shape[-1] // heads, taps).astype(dtype)
-    return memory, jnp.einsum("bhds,bhs->bhd", by_head, rows, precision=precision).reshape(x.shape)
+    rows = memory.reshape(-1, width, taps), x.reshape(-1, width), position.reshape(-1)
+    rings, y = jax.vmap(one_row)(*rows)
+    return rings.reshape(memory.shape), y.reshape(x.shape)
 
 
 def _whole_chunk(
@@ -102,7 +104,6 @@ def _whole_chunk(
     past = jnp.take_along_axis(state.memory.swapaxes(-1, -2), oldest_first[..., None], -2)
     window = jnp.concatenate([past, x], axis=-2)
     ids = streaming.ids_with_history(state.cursor, chunk, taps)
-    weights = kernel.reshape((1,) * (x.ndim - 1) + kernel.shape)
-    y = banded_product(window, weights, ids, 0, method, precision)[..., taps:, :]
+    y = banded_product(window, kernel, ids, 0, method, precision)[..., taps:, :]
     by_slot = (_slots(after, taps) - after[..., None]) % taps
     return jnp.take_along_axis(window[..., -taps:, :], by_slot[..., None], -2).swapaxes(-1, -2), y

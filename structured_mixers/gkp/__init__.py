@@ -1,7 +1,7 @@
 """Log-concave lag kernels from the Graham-Knuth-Patashnik recurrence."""
 
 from structured_mixers.gkp.placement import grow, near_binomial
-from structured_mixers.gkp.rows import floor, log_row, mixture, row
+from structured_mixers.gkp.rows import MAX_DEPTH, floor, log_row, mixture, row
 from structured_mixers.gkp.shape import (
     breaks_log_concavity,
     diagnostics,
@@ -11,6 +11,7 @@ from structured_mixers.gkp.shape import (
 )
 
 __all__ = [
+    "MAX_DEPTH",
     "breaks_log_concavity",
     "diagnostics",
     "floor",

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
-from structured_mixers import checks
+from structured_mixers._core import checks, sharding
 from structured_mixers.gkp import rows, shape
 
 LARGEST_LOG_TILT = 30.0
@@ -28,6 +28,7 @@ def near_binomial(mean_lag: ArrayLike, depth: int) -> Float[Array, "*batch 6"]:
     return checks.nan_unless(valid, jnp.concatenate(triples, axis=-1))
 
 
+@sharding.on_any_mesh
 def grow(
     params: ArrayLike, depth: int, new_depth: int, *, epsilon: float = 0.0
 ) -> Float[Array, "*batch 6"]:

@@ -5,153 +5,147 @@ the next row has the ratios rho_k s_(k-1) / s_k. The loop has no exp or log.
 
 Once each triple of parameters is scaled to a largest entry of 1, both coefficients lie in
 [1, 3n] for k >= 1. A ratio is then at most of order n^2, so it cannot overflow. One that is too
-small to change s_k never grows again and at most halves in a step, so every few steps the excess
-is moved into a logarithm. Only rho_1, through A_0, can fall faster: it is summed in logs apart.
+small to change s_k never grows again and at most halves in a step, so every few steps it is
+multiplied by a power of two. Only rho_1, through A_0, can fall faster: it has a closed form.
 Past the end of a row rho is infinite, and a number that swamps A stands in for that.
 """
 
 import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
-MOST_STEPS = 32
+from structured_mixers._core import accurate, arrays
 
-Triple = Float[Array, "3 rows"]
+MOST_STEPS = 32  # Between two calls of `rescale`.
+
 Triples = Float[Array, "2 3 rows"]
-Directions = Float[Array, "2 2 3 rows"]  # For each triple, its two entries that are free.
+# For each row of the array: A, B and their derivatives, as an intercept and a slope in k.
+Lines = Float[Array, "depths coefficients 2 rows 1"]
+
+
+class Ratios(NamedTuple):
+    """rho_1, rho_2, ... and the derivatives of their logarithms in each direction."""
+
+    value: Float[Array, "rows width"]
+    slopes: tuple[Float[Array, "rows width"], ...]
 
 
 class State(NamedTuple):
-    """log rho_k = log(ratio[k - 1]) + banked[k - 1] for k >= 2."""
+    ratios: Ratios
+    rescalings: Float[Array, "rows width"]  # How often each was multiplied by 2^MOST_STEPS.
 
-    ratio: Float[Array, "rows width"]
-    banked: Float[Array, "rows width"]
+
+def smallest_parameter(like: Array) -> float:
+    """Below this share of its triple, the derivative of log T(n, 0) would overflow."""
+    return float(jnp.finfo(like.dtype).tiny) ** (2 / 3)
 
 
 def _negligible(like: Array) -> float:
     return float(jnp.finfo(like.dtype).eps) ** 2
 
 
-def start(triples: Triples, width: int) -> State:
-    banked = jnp.zeros_like(triples, shape=(triples.shape[-1], width))
-    return State(banked + 1 / _negligible(triples), banked)
+def start(triples: Triples, width: int, slopes: int = 0) -> State:
+    zeros = jnp.zeros_like(triples, shape=(triples.shape[-1], width))
+    return State(Ratios(zeros + 1 / _negligible(triples), (zeros,) * slopes), zeros)
 
 
-def _coefficient(triple: Triple, n: Array, k: Array | int) -> Float[Array, "rows k"]:
+def _coefficient(triple: Array, n: Array, k: int) -> Array:
     alpha, beta, gamma = triple[..., None]
     return (alpha * n + gamma) + beta * k
 
 
-@jax.custom_jvp
-def _quotient(above: Array, below: Array) -> Array:
-    return above * (1 / below)
+def lines(triples: Triples, directions: Array, depths: Array) -> Lines:
+    """What `advance` needs for each of `depths`. Those below 1 change nothing."""
+    # The closed form sees an A_0 of zero. Here a trace of gamma keeps its logarithm finite.
+    triples += jnp.zeros((2, 3, 1), triples.dtype).at[0, 2].set(smallest_parameter(triples))
+    alpha, beta, gamma = jnp.concatenate([triples, *directions]).swapaxes(0, 1)[:, None]
+    n = depths.astype(triples.dtype)[:, None, None]
+    table = jnp.stack(jnp.broadcast_arrays(alpha * n + gamma, beta), axis=2)[..., None]
+    idle = jnp.zeros((1, table.shape[1], 2, 1, 1), triples.dtype).at[0, 0, 0].set(1)
+    return jnp.where(n[..., None, None] < 1, idle, table)
 
 
-@_quotient.defjvp
-def _quotient_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    # JAX's own rule would divide again for every tangent, and by a square that can overflow.
-    inverse = _quotient(jnp.ones_like(primals[1]), primals[1])
-    value = primals[0] * inverse
-    return value, (tangents[0] - value * tangents[1]) * inverse
-
-
-def _step(stay: Triple, move: Triple, ratio: Array, n: Array, offset: Array | int) -> Array:
-    """From rho_offset, ... of row n - 1 to rho_(offset + 1), ... of row n. Idle for n < 1."""
-    stay = jnp.where(n < 1, jnp.array([[0], [0], [1]], stay.dtype), stay)
-    move = jnp.where(n < 1, 0, move)
-    k = jnp.asarray(offset, ratio.dtype) + jnp.arange(1, ratio.shape[1], dtype=ratio.dtype)[None]
-    above = _coefficient(stay, n, k - 1) + _coefficient(move, n, k - 1) * ratio[:, :-1]
-    below = _coefficient(stay, n, k) + _coefficient(move, n, k) * ratio[:, 1:]
-    return ratio[:, 1:] * _quotient(above, below)
-
-
-def first_steps(triples: Triples, depth: int) -> Float[Array, "depth rows"]:
-    """What each row from 1 to `depth` adds to log rho_1, which depends on no other ratio."""
-    stay, move = triples
-
-    def step(ratio: Array, n: Array) -> tuple[Array, Array]:
-        below = jnp.where(n > 1, _coefficient(stay, n, 1), 0) + _coefficient(move, n, 1) * ratio
-        change = _quotient(_coefficient(stay, n, 0), below)
-        return ratio * change, change[:, 0]
-
-    depths = jnp.arange(1, depth + 1, dtype=triples.dtype)
-    changes = lax.scan(step, jnp.ones_like(stay, shape=(stay.shape[1], 1)), depths)[1]
-    vanished = changes == 0
-    return jnp.where(vanished, -jnp.inf, jnp.log(jnp.where(vanished, 1, changes)))
-
-
-def _iterate(step: Callable, ratios: Any, depths: Int[Array, " steps"]) -> Any:
-    """A scan of `step` in which two buffers take turns to be written in place.
-
-    A plain scan pads and copies every row, and on CPU splits each over the cores, which costs
-    several times the arithmetic.
-    """
-    ratios = jax.tree.map(lambda v: jnp.pad(v, [(0, 0)] * (v.ndim - 1) + [(1, 0)]), ratios)
-    depths = depths.astype(jax.tree.leaves(ratios)[0].dtype)
-
-    def write(buffer: Array, new: Array) -> Array:
-        return lax.dynamic_update_slice_in_dim(buffer, new, 1, buffer.ndim - 1)
-
-    def turns(buffers: tuple, depths: Array) -> tuple[tuple, None]:
-        for n in depths:
-            buffers = jax.tree.map(write, buffers[1], step(buffers[0], n)), buffers[0]
-        return buffers, None
-
-    (ratios, _), _ = lax.scan(turns, (ratios, ratios), depths.reshape(-1, 2 - len(depths) % 2))
-    return jax.tree.map(lambda v: v[..., 1:], ratios)
-
-
-def _bank(ratio: Array, banked: Array) -> State:
-    # rho_1 can reach 0, and what it banks is not used.
-    negligible, lowest = _negligible(ratio), _negligible(ratio) / 2 ** (MOST_STEPS + 4)
-    small = ratio < negligible
-    excess = jnp.log(jnp.where(small & (ratio > lowest), ratio, negligible) / negligible)
-    return State(jnp.where(small, negligible, ratio), banked + excess)
-
-
+@functools.partial(jax.jit, static_argnames="exact_division")
 def advance(
-    triples: Triples, state: State, depths: Int[Array, " steps"], offset: Array | int = 0
-) -> State:
-    """Step through consecutive `depths`, at most MOST_STEPS of them. Those below 1 idle.
+    padded: Ratios, rows: Lines, offset: Array | int, exact_division: bool = False
+) -> Ratios:
+    """The ratios after rho_offset, several rows on from `padded`.
 
-    `state` starts after rho_offset. If that is not rho_0, each step spoils one more column.
+    That has one more column in front for each row. Shifting only it leaves elementwise
+    arithmetic, which XLA fuses into a single kernel.
     """
-    step = functools.partial(_step, triples[0], triples[1], offset=offset)
-    return _bank(_iterate(step, state.ratio, depths), state.banked)
+    count, width = len(rows), padded.value.shape[1] - len(rows)
+    cells = [jax.tree.map(lambda v, j=j: v[:, j : j + width], padded) for j in range(count + 1)]
+    own = jnp.asarray(offset, rows.dtype) + jnp.arange(1, width + 1, dtype=rows.dtype)[None]
+    columns = [jnp.maximum(own - behind, 0) for behind in range(count, 1, -1)] + [own - 1, own]
+    following = functools.partial(_next, exact_division=exact_division)
+    for row in rows:
+        sums = [_sum(row, cell, k) for cell, k in zip(cells, columns, strict=True)]
+        cells, columns = list(map(following, cells[1:], sums, sums[1:])), columns[1:]
+    return cells[0]
 
 
-def with_tangents(function: Callable, primals: tuple, tangents: tuple) -> tuple[Any, Any]:
-    return jax.vmap(lambda *t: jax.jvp(function, primals, t), out_axes=(None, 0))(*tangents)
+@jax.jit
+def _sum(row: Array, cell: Ratios, k: Array) -> Ratios:
+    """s_k, and the derivatives of its logarithm."""
+    stay, move, *direct = (intercept + slope * k for intercept, slope in row)
+    direct[2:] = [by_move * cell.value for by_move in direct[2:]]
+    moved = move * cell.value
+    inverse = accurate.rough_reciprocal(stay + moved)
+    slopes = zip(direct, cell.slopes, strict=True)
+    return Ratios(stay + moved, tuple((d + moved * slope) * inverse for d, slope in slopes))
 
 
-def advance_with_tangents(
-    triples: Triples,
-    directions: Directions,
-    pair: tuple[State, State],
-    depths: Int[Array, " steps"],
-    offset: Array,
-) -> tuple[State, State]:
-    """`advance` and four tangents, of which two move only one triple and two only the other."""
-    (state, tangent), (stay, move) = pair, triples
-
-    def step(ratios: tuple, n: Array) -> tuple:
-        here = functools.partial(_step, n=n, offset=offset)
-        value, by_stay = with_tangents(
-            lambda t, r: here(t, move, r), (stay, ratios[0]), (directions[0], ratios[1])
-        )
-        _, by_move = with_tangents(
-            lambda t, r: here(stay, t, r), (move, ratios[0]), (directions[1], ratios[2])
-        )
-        return value, by_stay, by_move
-
-    ratio, *halves = _iterate(step, (state.ratio, *jnp.split(tangent.ratio, 2)), depths)
-    return with_tangents(_bank, (ratio, state.banked), (jnp.concatenate(halves), tangent.banked))
+@functools.partial(jax.jit, static_argnames="exact_division")
+def _next(cell: Ratios, above: Ratios, below: Ratios, exact_division: bool) -> Ratios:
+    # A bias in this quotient adds up over all rows, and tilts the result.
+    change = (
+        above.value * accurate.rough_reciprocal(below.value)
+        if exact_division
+        else accurate.divide(above.value, below.value)
+    )
+    slopes = zip(cell.slopes, above.slopes, below.slopes, strict=True)
+    return Ratios(cell.value * change, tuple((u - b) + a for u, a, b in slopes))
 
 
-def logarithms(state: State, first: Float[Array, " rows"]) -> Float[Array, "rows width"]:
-    return (state.banked + jnp.log(state.ratio)).at[:, 0].set(first)
+def rescale(ratios: Ratios, rescalings: Array, offset: Array | int = 0) -> State:
+    """rho_1 is left to underflow, since its slopes are only right beside its true value."""
+    value = ratios.value
+    later = (jnp.arange(value.shape[1]) + offset > 0)[None]
+    small = later & (value < _negligible(value) / 2**MOST_STEPS)
+    value = jnp.where(small, value * 2.0**MOST_STEPS, value)
+    return State(Ratios(value, ratios.slopes), rescalings + small.astype(value.dtype))
+
+
+def first_ratio_steps(triples: Triples, depth: int) -> tuple[Array, Array]:
+    """Row m multiplies 1 / rho_1 by A_1 / A_0 and adds B_1 / A_0. Here are their logarithms."""
+    (stay, move), m = triples, jnp.arange(1, depth + 1, dtype=triples.dtype)[None]
+    edge = jnp.where(_has_no_edge(triples), 1, _coefficient(stay, m, 0))
+    growth = accurate.log1p(stay[1, :, None] * accurate.divide(1, edge))
+    return growth, accurate.log(_coefficient(move, m, 1)) - accurate.log(edge)
+
+
+def _has_no_edge(triples: Triples) -> Array:
+    return (triples[0, ::2] == 0).all(0)[:, None]
+
+
+def from_inverse(triples: Triples, log_inverse: Array) -> Float[Array, "rows 1"]:
+    """log rho_1, which is -inf where A_0 is 0."""
+    return jnp.where(_has_no_edge(triples), -jnp.inf, -log_inverse)
+
+
+def first_log_ratio(triples: Triples, depth: int) -> Float[Array, "rows 1"]:
+    growth, terms = first_ratio_steps(triples, depth)
+    later = arrays.pad(lax.cumsum(growth, 1, reverse=True), -1, 1, 1)
+    return from_inverse(triples, accurate.logsumexp(terms + later))
+
+
+def logarithms(state: State) -> Float[Array, "rows later"]:
+    """log rho_2, log rho_3, ..."""
+    excess = MOST_STEPS * math.log(2) * state.rescalings[:, 1:]
+    return accurate.log(state.ratios.value[:, 1:]) - excess

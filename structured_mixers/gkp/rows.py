@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from structured_mixers import checks
+from structured_mixers._core import accurate, arrays, checks, sharding
 from structured_mixers.gkp import ratios, recurrence
 
 MAX_DEPTH = 2**16
@@ -23,11 +23,13 @@ def row(params: ArrayLike, depth: int) -> Float[Array, "*batch lags"]:
     return jnp.exp(log_row(params, depth))
 
 
+@sharding.on_any_mesh
 def log_row(params: ArrayLike, depth: int) -> Float[Array, "*batch lags"]:
     """The logarithm of `row`, accurate in tails where the row underflows; -inf at exact zeros."""
     return _log_row(check(params, depth), depth)
 
 
+@sharding.on_any_mesh
 def mixture(params: ArrayLike, row_logits: ArrayLike) -> Float[Array, "*batch lags"]:
     """The average of rows 1..K with weights softmax(row_logits[..., K]). Not always log-concave."""
     logits = checks.parameter("row_logits", row_logits)
@@ -82,10 +84,9 @@ def _scale(params: Array) -> _Scaled:
     # Division's derivative squares the divisor, so bring it near 1 by a constant first.
     unit = lax.stop_gradient(largest)
     scaled = jnp.where(is_largest, 1, (triples / unit) / (largest / unit))
-    # Below this the derivative of log T(n, 0) overflows.
-    resolvable = float(jnp.finfo(params.dtype).tiny) ** (2 / 3)
-    scaled -= lax.stop_gradient(jnp.where(scaled < resolvable, scaled, 0))
-    log_tilt = jnp.log(largest[1]) - jnp.log(largest[0])
+    unresolved = scaled < recurrence.smallest_parameter(params)
+    scaled -= lax.stop_gradient(jnp.where(unresolved, scaled, 0))
+    log_tilt = accurate.log(largest[1]) - accurate.log(largest[0])
     return _Scaled(scaled, log_tilt.T, present[0].T, present[1].T)
 
 
@@ -97,7 +98,8 @@ def _from_log_ratios(log_ratios: Array, scaled: _Scaled, depth: Array | int) -> 
     falls = jnp.where(scaled.moves & inside, falls, jnp.inf)
     after = lax.cumsum(jnp.where(falls > 0, falls, 0), 1)
     before = lax.cumsum(jnp.where(falls > 0, 0, falls), 1, reverse=True)
-    return jax.nn.log_softmax(jnp.pad(before, ((0, 0), (0, 1))) - jnp.pad(after, ((0, 0), (1, 0))))
+    logs = arrays.pad(before, 0, 1, 1) - arrays.pad(after, 1, 0, 1)
+    return logs - accurate.logsumexp(logs)
 
 
 def _finish(flat: Array, params: Array, depth: int) -> Array:
@@ -117,24 +119,28 @@ def _log_row(params: Array, depth: int) -> Array:
 def _mixture(params: Array, logits: Array) -> Array:
     depth, scaled = logits.shape[-1], _scale(params)
     shares = jnp.broadcast_to(jax.nn.softmax(logits), (*params.shape[:-1], depth))
-    shares = shares.reshape(-1, depth).T.astype(params.dtype)
+    shares = shares.reshape(-1, depth).astype(params.dtype)
+
+    no_directions = scaled.triples[:, None][:, :0]
 
     @jax.checkpoint
     def add_row(carry: tuple, step: tuple) -> tuple[tuple, None]:
-        (state, total), (n, share, log_first) = carry, step
-        state = recurrence.advance(scaled.triples, state, n[None])
-        log_weights = _from_log_ratios(recurrence.logarithms(state, log_first), scaled, n)
-        return (state, total + share[:, None] * jnp.exp(log_weights)), None
+        (state, inverse, total), (n, share, growth, term) = carry, step
+        state = ratios.next_rows(state, recurrence.lines(scaled.triples, no_directions, n[None]))
+        both = jnp.concatenate([jnp.where(n > 1, inverse + growth, -jnp.inf), term], 1)
+        inverse = accurate.logsumexp(both)
+        first = recurrence.from_inverse(scaled.triples, inverse)
+        log_ratios = jnp.concatenate([first, recurrence.logarithms(state)], 1)
+        weights = jnp.exp(_from_log_ratios(log_ratios, scaled, n))
+        return (state, inverse, total + share * weights), None
 
     # Checkpointing blocks of sqrt(depth) rows keeps the gradient's memory at depth^1.5.
     block = math.isqrt(depth)
     idle = -depth % block
-    by_row = shares, jnp.cumsum(recurrence.first_steps(scaled.triples, depth), axis=0)
-    steps = jnp.arange(1 - idle, depth + 1), *(jnp.pad(v, ((idle, 0), (0, 0))) for v in by_row)
-    blocks = jax.tree.map(lambda v: v.reshape(len(v) // block, block, *v.shape[1:]), steps)
-    first = (
-        recurrence.start(scaled.triples, depth),
-        recurrence.start(scaled.triples, depth + 1).banked,
-    )
-    (_, total), _ = lax.scan(jax.checkpoint(functools.partial(lax.scan, add_row)), first, blocks)
+    by_row = shares, *recurrence.first_ratio_steps(scaled.triples, depth)
+    steps = jnp.arange(1 - idle, depth + 1), *(arrays.pad(v.T[..., None], idle, 0) for v in by_row)
+    blocks = jax.tree.map(lambda v: arrays.split_time(v, block), steps)
+    zeros = sharding.varying_like(jnp.zeros_like(shares, shape=(len(shares), depth + 1)), params)
+    first = recurrence.start(scaled.triples, depth), jnp.zeros_like(scaled.log_tilt), zeros
+    (*_, total), _ = lax.scan(jax.checkpoint(functools.partial(lax.scan, add_row)), first, blocks)
     return _finish(total, params, depth)

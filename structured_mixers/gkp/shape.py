@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from structured_mixers import checks
+from structured_mixers._core import checks
 
 ROUNDING = 16  # Differences within this many units of rounding count as ties.
 

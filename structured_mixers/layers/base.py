@@ -1,12 +1,15 @@
 """What every layer shares: its width, its dtypes and the check of its input."""
 
+from typing import Any
+
+import jax
 import jax.numpy as jnp
 from flax import nnx
+from jax import lax
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float
 
-from structured_mixers import checks, segments
-from structured_mixers.conv.problem import Precision
+from structured_mixers._core import Precision, arrays, checks, segments
 
 Activations = Float[Array, "*batch length features"]
 
@@ -46,25 +49,43 @@ class Layer(nnx.Module):
     def _param(self, value: Array) -> nnx.Param:
         return nnx.Param(value.astype(self.param_dtype))
 
-    def _linear(self, inputs: int, outputs: int, rngs: nnx.Rngs, **options: object) -> nnx.Linear:
-        return nnx.Linear(
-            inputs,
-            outputs,
-            dtype=self.dtype,
-            param_dtype=self.param_dtype,
-            precision=self.precision,  # type: ignore[arg-type]
-            rngs=rngs,
-            **options,  # type: ignore[arg-type]
-        )
+    def _linear(self, inputs: int, outputs: int, rngs: nnx.Rngs, **options: Any) -> nnx.Linear:
+        options |= {"param_dtype": self.param_dtype, "precision": self.precision}
+        return linear(inputs, outputs, self.dtype, rngs, **options)
 
     def _state_dtype(self) -> DTypeLike:
-        return jnp.promote_types(jnp.float32, self.dtype or self.param_dtype)
+        return arrays.working_dtype(self.dtype or self.param_dtype)
 
 
-def project(linear: nnx.Linear, x: Activations, segment_ids: ArrayLike | None) -> Activations:
-    """`linear(x)` in the dtype of x, with padding kept out of the result and of every gradient."""
+def linear(
+    inputs: int, outputs: int, dtype: DTypeLike | None, rngs: nnx.Rngs, **options: Any
+) -> nnx.Linear:
+    """An `nnx.Linear` whose precision follows the activations, like that of the kernels."""
+    promote = _like_input if options.get("precision") is None else _widest
+    return nnx.Linear(
+        inputs, outputs, dtype=dtype, promote_dtype=promote, dot_general=_dot, rngs=rngs, **options
+    )
+
+
+def _widest(operands: Any, /, *, dtype: Any = None, inexact: bool = True) -> Any:
+    dtype = dtype or arrays.working_dtype(*jax.tree.leaves(operands))
+    return jax.tree.map(lambda operand: jnp.asarray(operand, dtype), operands)
+
+
+def _like_input(operands: Any, /, *, dtype: Any = None, inexact: bool = True) -> Any:
+    return _widest(operands, dtype=dtype or arrays.operand_dtype(None, *jax.tree.leaves(operands)))
+
+
+def _dot(x: Array, kernel: Array, axes: Any, *, precision: Precision, **options: Any) -> Array:
+    return lax.dot_general(x, kernel, axes, arrays.product_precision(precision, x.dtype), **options)
+
+
+def project(
+    layer: nnx.Linear, x: Activations, segment_ids: ArrayLike | None
+) -> Float[Array, "*batch length outputs"]:
+    """`layer(x)` in the dtype of x, with padding kept out of the result and of every gradient."""
     ids = segments.check(segment_ids, x)
-    return segments.clear_padding(linear(segments.clear_padding(x, ids)), ids).astype(x.dtype)
+    return segments.clear_padding(layer(segments.clear_padding(x, ids)), ids).astype(x.dtype)
 
 
 def value(param: nnx.Param) -> Array:

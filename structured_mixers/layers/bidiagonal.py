@@ -9,10 +9,8 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float
 
-from structured_mixers import bidiagonal, checks, segments, streaming
-from structured_mixers.bidiagonal import factors, product
-from structured_mixers.conv.api import HIGHEST
-from structured_mixers.conv.problem import Precision
+from structured_mixers import bidiagonal
+from structured_mixers._core import Precision, checks, segments, streaming
 from structured_mixers.layers.base import Activations, Layer, value
 
 INITIAL_GATE = 0.25
@@ -64,16 +62,16 @@ class BidiagonalMixer(Layer):
         method: str = "auto",
         dtype: DTypeLike | None = None,
         param_dtype: DTypeLike = jnp.float32,
-        precision: Precision = HIGHEST,
+        precision: Precision = None,
     ) -> None:
         super().__init__(features, heads, dtype, param_dtype, precision)
-        checks.count("num_lower", num_lower, 0, factors.MAX_FACTORS)
-        checks.count("num_upper", num_upper, 0, factors.MAX_FACTORS)
+        checks.count("num_lower", num_lower, 0, bidiagonal.MAX_FACTORS)
+        checks.count("num_upper", num_upper, 0, bidiagonal.MAX_FACTORS)
         count = num_lower + num_upper + implicit
         checks.require(count > 0, "num_lower + num_upper", 0, "at least 1, or implicit=True")
         checks.option("gates", gates, ("shared", "position", "input"))
-        checks.option("boundary", boundary, factors.BOUNDARIES)
-        checks.option("method", method, product.METHODS)
+        checks.option("boundary", boundary, bidiagonal.BOUNDARIES)
+        checks.option("method", method, bidiagonal.METHODS)
         if gates == "position":
             checks.count('length (for gates="position")', length)
         self.num_lower, self.num_upper, self.implicit = num_lower, num_upper, implicit

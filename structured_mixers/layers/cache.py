@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from structured_mixers import checks, streaming
+from structured_mixers._core import checks, streaming
 
 Build = Callable[..., Array]
 

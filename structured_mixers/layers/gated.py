@@ -8,9 +8,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float
 
-from structured_mixers import checks
-from structured_mixers.conv.api import HIGHEST
-from structured_mixers.conv.problem import Precision
+from structured_mixers._core import Precision, checks
 from structured_mixers.layers.base import Activations, Layer, project
 from structured_mixers.layers.collect import total_penalty
 
@@ -30,7 +28,7 @@ class GatedBlock(Layer):
         features: int | None = None,
         dtype: DTypeLike | None = None,
         param_dtype: DTypeLike = jnp.float32,
-        precision: Precision = HIGHEST,
+        precision: Precision = None,
     ) -> None:
         width: Any = features or getattr(mixer, "features", None)
         checks.require(width is not None, "features", None, "a width, as the mixer names none")

@@ -1,6 +1,7 @@
 """Layers whose lag weights are a GKP row."""
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,11 +10,10 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float
 
-from structured_mixers import attention, checks, conv, gkp
-from structured_mixers.conv.api import HIGHEST
-from structured_mixers.conv.methods import METHODS
-from structured_mixers.conv.problem import Precision
-from structured_mixers.gkp.rows import MAX_DEPTH
+from structured_mixers import attention, conv, gkp
+from structured_mixers._core import Precision, arrays, checks
+from structured_mixers.conv import METHODS
+from structured_mixers.gkp import MAX_DEPTH
 from structured_mixers.layers import cache
 from structured_mixers.layers.base import Activations, Layer, project, value
 
@@ -32,6 +32,10 @@ def _weights(
 ) -> Float[Array, "heads lags"]:
     params = jax.nn.softplus(logits)
     row = gkp.row(params, max_lag) if row_logits is None else gkp.mixture(params, row_logits)
+    return _floored(row, epsilon)
+
+
+def _floored(row: Array, epsilon: float) -> Array:
     return gkp.floor(row, epsilon) if epsilon else row
 
 
@@ -72,12 +76,14 @@ class GKPLayer(Layer):
 
     def weights(self) -> Float[Array, "heads lags"]:
         """The weights of lags 0 ... max_lag."""
-        return self._build()(*self._parameters())
+        if not hasattr(self, "built_log_row"):
+            return self._build()(*self._parameters())
+        return _floored(jnp.exp(self.built_log_row), self.epsilon)
 
     def kernel(self, length: int) -> Float[Array, "heads length"]:
         """The weights of lags 0 ... length - 1."""
         checks.count("length", length)
-        return jnp.pad(self.weights(), ((0, 0), (0, length)))[:, :length]
+        return arrays.resize(self.weights(), length)
 
     def diagnostics(self, length: int) -> dict[str, Array]:
         return gkp.diagnostics(self.weights())
@@ -121,7 +127,7 @@ class GKPMixer(GKPLayer):
         method: str = "auto",
         dtype: DTypeLike | None = None,
         param_dtype: DTypeLike = jnp.float32,
-        precision: Precision = HIGHEST,
+        precision: Precision = None,
     ) -> None:
         super().__init__(features, heads, max_lag, epsilon, mix_rows, dtype, param_dtype, precision)
         checks.option("method", method, METHODS)
@@ -162,7 +168,7 @@ class GKPAttention(GKPLayer):
         rngs: nnx.Rngs,
         dtype: DTypeLike | None = None,
         param_dtype: DTypeLike = jnp.float32,
-        precision: Precision = HIGHEST,
+        precision: Precision = None,
     ) -> None:
         super().__init__(features, heads, max_lag, 0.0, False, dtype, param_dtype, precision)
         self.inputs = self._linear(features, 3 * features, rngs)
@@ -176,7 +182,8 @@ class GKPAttention(GKPLayer):
 
     def __call__(self, x: ArrayLike, segment_ids: ArrayLike | None = None) -> Activations:
         query, key, values = self._project(x, segment_ids)
-        bias = self._build_bias()(*self._parameters())
+        bias = getattr(self, "built_log_row", None)
+        bias = self._build_bias()(*self._parameters()) if bias is None else bias
         y = attention.local_attention(
             query, key, values, bias, segment_ids=segment_ids, precision=self.precision
         )
@@ -202,3 +209,25 @@ class GKPAttention(GKPLayer):
         )
         state = cache.remember(stream, self._parameters(), bias)
         return project(self.output, y, segment_ids), state
+
+
+def with_rows_built[Model](model: Model) -> Model:
+    """A view of `model` whose GKP rows come from one call for each `max_lag`, not one per layer.
+
+    On an accelerator a row's time goes to kernel launches, which the layers then share. The view
+    shares the model's variables, but its rows stay as they are: make it anew inside each loss.
+    """
+    graph, state = nnx.split(model)
+    view = nnx.merge(graph, state)
+    by_depth: dict[int, list[Any]] = {}
+    for _, node in nnx.iter_graph(view):
+        # Layers stacked for nnx.scan or nnx.vmap are left to build their own.
+        if isinstance(node, GKPLayer) and not node.mix_rows and node.gkp_logits.ndim == 2:
+            by_depth.setdefault(node.max_lag, []).append(node)
+    for depth, group in by_depth.items():
+        logits = jnp.concatenate([value(layer.gkp_logits) for layer in group])
+        ends = np.cumsum([layer.heads for layer in group])
+        rows = jnp.split(_log_weights(logits, max_lag=depth), ends[:-1])
+        for layer, row in zip(group, rows, strict=True):
+            layer.built_log_row = nnx.data(row)
+    return view

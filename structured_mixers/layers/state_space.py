@@ -7,10 +7,8 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float
 
-from structured_mixers import bidiagonal, checks, streaming
-from structured_mixers.bidiagonal import factors, recurrent
-from structured_mixers.conv.api import HIGHEST
-from structured_mixers.conv.problem import Precision
+from structured_mixers import bidiagonal
+from structured_mixers._core import Precision, arrays, checks, streaming
 from structured_mixers.layers.base import Activations, Layer, project, value
 from structured_mixers.layers.bidiagonal import initial_logits
 
@@ -56,15 +54,15 @@ class BidiagonalSSM(Layer):
         method: str = "auto",
         dtype: DTypeLike | None = None,
         param_dtype: DTypeLike = jnp.float32,
-        precision: Precision = HIGHEST,
+        precision: Precision = None,
     ) -> None:
         super().__init__(features, heads, dtype, param_dtype, precision)
         checks.count("state_size", state_size)
-        checks.count("num_lower", num_lower, 0, factors.MAX_FACTORS)
-        checks.count("num_upper", num_upper, 0, factors.MAX_FACTORS)
+        checks.count("num_lower", num_lower, 0, bidiagonal.MAX_FACTORS)
+        checks.count("num_upper", num_upper, 0, bidiagonal.MAX_FACTORS)
         checks.require(num_lower + num_upper > 0, "num_lower + num_upper", 0, "at least 1")
-        checks.option("boundary", boundary, factors.BOUNDARIES)
-        checks.option("method", method, recurrent.METHODS)
+        checks.option("boundary", boundary, bidiagonal.BOUNDARIES)
+        checks.option("method", method, bidiagonal.SCAN_METHODS)
         self.state_size, self.num_lower, self.leak = state_size, num_lower, leak
         self.boundary, self.method = boundary, method
         leak_logits, roots = initial_leaks(heads)
@@ -79,7 +77,7 @@ class BidiagonalSSM(Layer):
 
     def __call__(self, x: ArrayLike, segment_ids: ArrayLike | None = None) -> Activations:
         x = self._input(x)
-        dtype = checks.working_dtype(x)
+        dtype = arrays.working_dtype(x)
         fresh = bidiagonal.init_recurrent_state(x.shape[:-2], self.heads * self.state_size, dtype)
         return self.step(x, fresh, segment_ids)[0]
 

@@ -4,18 +4,18 @@ import functools
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jax import lax
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float, Inexact
 
-from structured_mixers import checks, conv, toeplitz
-from structured_mixers.conv.api import HIGHEST
-from structured_mixers.conv.methods import METHODS
-from structured_mixers.conv.problem import Precision
+from structured_mixers import conv, toeplitz
+from structured_mixers._core import Precision, arrays, checks
+from structured_mixers.conv import METHODS
 from structured_mixers.layers import cache
 from structured_mixers.layers.base import Activations, Layer, value
-from structured_mixers.toeplitz import determinant, symbol
+from structured_mixers.toeplitz import MAX_MODES, RESIDUAL_METHODS
 
 INITIAL_NOISE = 0.05
 
@@ -25,7 +25,7 @@ def _coefficients(u: Array, power: float, eps: float, complex_modes: bool) -> Ar
 
 
 def _to_complex(pairs: Array) -> Array:
-    pairs = pairs.astype(checks.working_dtype(pairs))
+    pairs = pairs.astype(arrays.working_dtype(pairs))
     return lax.complex(pairs[..., 0::2], pairs[..., 1::2])
 
 
@@ -72,13 +72,13 @@ class ToeplitzMixer(Layer):
         method: str = "auto",
         dtype: DTypeLike | None = None,
         param_dtype: DTypeLike = jnp.float32,
-        precision: Precision = HIGHEST,
+        precision: Precision = None,
     ) -> None:
         super().__init__(features, heads, dtype, param_dtype, precision)
-        checks.count("modes", modes, 1, symbol.MAX_MODES)
+        checks.count("modes", modes, 1, MAX_MODES)
         checks.option("causal", causal, (True, False))
         checks.option("penalty_kind", penalty_kind, ("budget", "residual", None))
-        checks.option("penalty_method", penalty_method, determinant.METHODS)
+        checks.option("penalty_method", penalty_method, RESIDUAL_METHODS)
         checks.option("method", method, METHODS)
         checks.require(penalty_weight >= 0, "penalty_weight", penalty_weight, "at least 0")
         checks.require(penalty_threshold >= 0, "penalty_threshold", penalty_threshold, "at least 0")
@@ -102,7 +102,7 @@ class ToeplitzMixer(Layer):
         if penalty_method == "slq":
             self.probe_rngs = nnx.Rngs(rngs.params())
 
-    def symbol(self) -> tuple[Float[Array, " heads"], Inexact[Array, "heads modes"]]:
+    def symbol(self) -> tuple[Float[Array, "*layers heads"], Inexact[Array, "*layers heads modes"]]:
         """f0 and c, as the functions in `toeplitz` take them."""
         f0, u = self._parameters()
         return f0, _coefficients(u, self.power, self.eps, self.complex_modes)
@@ -124,7 +124,7 @@ class ToeplitzMixer(Layer):
         """The first column of the layer's matrix."""
         build = toeplitz.causal_kernel if self.causal else toeplitz.column
         lags = length if self.max_lag is None else min(length, self.max_lag + 1)
-        return symbol.resize(build(*self.symbol(), lags), length)
+        return arrays.resize(build(*self.symbol(), lags), length)
 
     def penalty(self, length: int) -> Float[Array, ""]:
         if self.penalty_kind is None:
@@ -154,7 +154,7 @@ class ToeplitzMixer(Layer):
     def init_state(self, batch: int | tuple[int, ...]) -> cache.CachedState:
         kernel = self._build()(*self._parameters())
         channels = self.features // 2 if self.complex_modes else self.features
-        dtype = jnp.result_type(self._state_dtype(), 1j if self.complex_modes else 1.0)
+        dtype = np.result_type(self._state_dtype(), kernel.dtype)
         stream = conv.init_state(batch, channels, kernel.shape[1], dtype)
         return cache.remember(stream, self._parameters(), kernel)
 

@@ -1,8 +1,9 @@
 """Positive-definite Toeplitz matrices with a learned log-spectrum, and their causal factors."""
 
-from structured_mixers.toeplitz.determinant import logdet, penalty, residual
 from structured_mixers.toeplitz.gaussian import log_likelihood, sample
 from structured_mixers.toeplitz.inverse import solve
+from structured_mixers.toeplitz.logdet import METHODS as RESIDUAL_METHODS
+from structured_mixers.toeplitz.logdet import logdet, penalty, residual
 from structured_mixers.toeplitz.product import apply
 from structured_mixers.toeplitz.spectrum import (
     diagnostics,
@@ -11,9 +12,11 @@ from structured_mixers.toeplitz.spectrum import (
     log_spectrum,
     truncation_bound,
 )
-from structured_mixers.toeplitz.symbol import budget, causal_kernel, coefficients, column
+from structured_mixers.toeplitz.symbol import MAX_MODES, budget, causal_kernel, coefficients, column
 
 __all__ = [
+    "MAX_MODES",
+    "RESIDUAL_METHODS",
     "apply",
     "budget",
     "causal_kernel",

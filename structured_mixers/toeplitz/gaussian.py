@@ -8,12 +8,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Inexact, PRNGKeyArray
 from scipy.fft import next_fast_len
 
-from structured_mixers import checks, segments
-from structured_mixers.conv.api import HIGHEST
-from structured_mixers.conv.problem import Precision
-from structured_mixers.toeplitz import determinant, inverse, product, symbol, szego
+from structured_mixers._core import Precision, arrays, checks, segments, sharding
+from structured_mixers.toeplitz import inverse, product, symbol
+from structured_mixers.toeplitz.logdet import logdet, packed_volume
 
 
+@sharding.on_any_mesh
 def log_likelihood(
     y: ArrayLike,
     f0: ArrayLike,
@@ -21,7 +21,7 @@ def log_likelihood(
     *,
     segment_ids: ArrayLike | None = None,
     method: str = "auto",
-    precision: Precision = HIGHEST,
+    precision: Precision = None,
 ) -> Float[Array, "*batch channels"]:
     """The log-density of each channel of `y[..., length, channels]`, in at least float32.
 
@@ -30,17 +30,17 @@ def log_likelihood(
     """
     y, f0, c = product.check_operands("y", y, f0, c)
     ids = segments.check(segment_ids, y)
-    y = segments.clear_padding(y.astype(checks.working_dtype(y, c)), ids)
+    y = segments.clear_padding(y.astype(arrays.working_dtype(y, c)), ids)
     whitened = inverse.solve(
         y, f0, c, causal=False, segment_ids=ids, method=method, precision=precision
     )
     # The Gaussian's constant is one more factor of the spectrum.
     shifted = f0 + math.log(math.pi if jnp.iscomplexobj(y) else 2 * math.pi)
     if ids is None:
-        logdet = jnp.expand_dims(determinant.logdet(shifted, c, y.shape[-2]), range(y.ndim - 2))
+        volume = jnp.expand_dims(logdet(shifted, c, y.shape[-2]), range(y.ndim - 2))
     else:
-        logdet = _packed_logdet(shifted, c, ids)
-    total = (jnp.conj(y) * whitened).real.sum(-2) + logdet.repeat(y.shape[-1] // len(c), axis=-1)
+        volume = _packed_logdet(shifted, c, ids)
+    total = (jnp.conj(y) * whitened).real.sum(-2) + volume.repeat(y.shape[-1] // len(c), axis=-1)
     return -total if jnp.iscomplexobj(y) else -total / 2
 
 
@@ -50,10 +50,11 @@ def _packed_logdet(f0: Array, c: Array, ids: Array) -> Float[Array, "*batch head
     positions = jnp.where(ids > 0, segments.positions(ids), length).reshape(-1, length)
     counts = jax.vmap(functools.partial(jnp.bincount, length=length + 1))(positions)
     counts = counts[:, None, :length].astype(f0.dtype)
-    logdet = counts.sum(-1) * f0[None] + szego.packed_volume(c[None], counts)
-    return logdet.reshape(*ids.shape[:-1], len(c))
+    volume = counts.sum(-1) * f0[None] + packed_volume(c[None], counts)
+    return volume.reshape(*ids.shape[:-1], len(c))
 
 
+@sharding.on_any_mesh
 def sample(
     key: PRNGKeyArray, f0: ArrayLike, c: ArrayLike, shape: tuple[int, ...]
 ) -> Inexact[Array, "*batch length channels"]:

@@ -9,15 +9,14 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Inexact
 
-from structured_mixers import checks, segments
-from structured_mixers.conv.api import HIGHEST
-from structured_mixers.conv.methods import METHODS
-from structured_mixers.conv.problem import Precision
+from structured_mixers._core import Precision, arrays, checks, segments, sharding
+from structured_mixers.conv import METHODS
 from structured_mixers.toeplitz import product, symbol
 
 Operator = Callable[[Array], Array]
 
 
+@sharding.on_any_mesh
 def solve(
     y: ArrayLike,
     f0: ArrayLike,
@@ -26,7 +25,7 @@ def solve(
     causal: bool,
     segment_ids: ArrayLike | None = None,
     method: str = "auto",
-    precision: Precision = HIGHEST,
+    precision: Precision = None,
     max_iterations: int = 500,
 ) -> Inexact[Array, "*batch length channels"]:
     """The inverse of `apply`.
@@ -40,9 +39,12 @@ def solve(
     checks.option("method", method, METHODS)
     checks.count("max_iterations", max_iterations)
     if causal:
-        return product.apply(
-            y, -f0, -c, causal=True, segment_ids=segment_ids, method=method, precision=precision
+        # An inverse magnifies the rounding of its kernel, so that is never bfloat16.
+        wide = y.astype(arrays.working_dtype(y))
+        x = product.apply(
+            wide, -f0, -c, causal=True, segment_ids=segment_ids, method=method, precision=precision
         )
+        return x if jnp.iscomplexobj(c) else x.astype(y.dtype)
     return _solve(y, f0, c, segments.check(segment_ids, y), method, precision, max_iterations)
 
 
@@ -56,6 +58,9 @@ def _solve(
     precision: Precision,
     max_iterations: int,
 ) -> Array:
+    y = sharding.varying_like(y, f0, c)
+    f0, c = sharding.varying_like(f0, y), sharding.varying_like(c, y)
+
     def operator(f0: Array, c: Array) -> Operator:
         return product.operator(y.shape, f0, c, ids, False, None, method, precision)
 
@@ -70,7 +75,7 @@ def _solve(
     def transposed(_: Operator, b: Array) -> Array:
         return jnp.conj(forward(multiply, jnp.conj(b)))
 
-    b = segments.clear_padding(y.astype(checks.working_dtype(y, c)), ids)
+    b = segments.clear_padding(y.astype(arrays.working_dtype(y, c)), ids)
     x = segments.clear_padding(lax.custom_linear_solve(multiply, b, forward, transposed), ids)
     return x if jnp.iscomplexobj(c) else x.astype(y.dtype)
 

@@ -5,12 +5,11 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, ArrayLike, Inexact, Int
 
-from structured_mixers import checks, segments
-from structured_mixers.conv.api import HIGHEST, banded_product
-from structured_mixers.conv.methods import METHODS
-from structured_mixers.conv.problem import Precision
+from structured_mixers._core import Precision, arrays, checks, segments, sharding
+from structured_mixers.conv import METHODS, banded_product
 from structured_mixers.toeplitz import symbol
 
 REACHES_PER_MODE = (4, 8)
@@ -19,6 +18,7 @@ VALUE_TOLERANCE = 8
 GRADIENT_TOLERANCE = 256
 
 
+@sharding.on_any_mesh
 def apply(
     x: ArrayLike,
     f0: ArrayLike,
@@ -28,7 +28,7 @@ def apply(
     max_lag: int | None = None,
     segment_ids: ArrayLike | None = None,
     method: str = "auto",
-    precision: Precision = HIGHEST,
+    precision: Precision = None,
 ) -> Inexact[Array, "*batch length channels"]:
     """T x along the length axis, with `f0[heads]` and `c[heads, modes]`.
 
@@ -54,7 +54,7 @@ def check_operands(
     checks.require(len(shape) == 2, "c", f"shape {shape}", "shape [heads, modes]")
     x, (f0, c) = checks.activations(name, x, shape[0]), symbol.check(f0, c)
     # Float64 input deserves a float64 kernel, whatever the parameters are stored in.
-    return x, *symbol.check(f0.astype(checks.working_dtype(f0, x.real)), c)
+    return x, *symbol.check(f0.astype(arrays.working_dtype(f0, x.real)), c)
 
 
 @functools.partial(jax.jit, static_argnums=(4, 5, 6, 7))
@@ -87,10 +87,22 @@ def operator(
     kernel = symbol.kernel(f0, c, lags, causal)
     reaches = tuple(n * modes for n in REACHES_PER_MODE if 2 * n * modes < lags)
     reaches = reaches if method == "auto" else ()
-    rung = _first_sufficient(kernel, reaches, modes)
     weights, ahead = (kernel, 0) if causal else (symbol.two_way(kernel), lags - 1)
-    weights = weights.reshape((1,) * (len(shape) - 1) + weights.shape)
-    return lambda x: banded_product(x, weights, ids, ahead, method, precision, reaches, rung)
+
+    def within(reach: int, x: Array, weights: Array) -> Array:
+        start = max(0, ahead - reach)
+        kept = weights[:, start : ahead + reach + 1]
+        return banded_product(x, kept, ids, ahead - start, method, precision)
+
+    if not reaches:
+        return lambda x: within(lags, x, weights)
+    rung = _first_sufficient(lax.stop_gradient(kernel), reaches, modes)
+    # Without a checkpoint, each branch would return its own copy of x for the gradient.
+    branches = [
+        jax.checkpoint(functools.partial(within, reach), prevent_cse=False)
+        for reach in (*reaches, lags)
+    ]
+    return lambda x: lax.switch(rung, branches, x, weights)
 
 
 def _first_sufficient(kernel: Array, reaches: tuple[int, ...], modes: int) -> Int[Array, ""]:
@@ -100,7 +112,7 @@ def _first_sufficient(kernel: Array, reaches: tuple[int, ...], modes: int) -> In
     rounding = float(jnp.finfo(kernel.dtype).eps) ** 2 * energy.sum(-1)
 
     def negligible(reach: int, tolerance: int) -> Array:
-        return (energy[:, reach + 1 :].sum(-1) <= tolerance**2 * rounding).all()
+        return checks.everywhere(energy[:, reach + 1 :].sum(-1) <= tolerance**2 * rounding)
 
     # The derivative in c_k is the kernel delayed by k lags, so it reaches up to `modes` further.
     enough = [

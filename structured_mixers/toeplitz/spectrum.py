@@ -7,12 +7,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from structured_mixers import checks
-from structured_mixers.toeplitz import determinant, lanczos, symbol
+from structured_mixers._core import checks, sharding
+from structured_mixers.toeplitz import symbol
+from structured_mixers.toeplitz.logdet import residual, tridiagonalise
 
 Pair = tuple[Float[Array, "*batch"], Float[Array, "*batch"]]
 
 
+@sharding.on_any_mesh
 def log_spectrum(f0: ArrayLike, c: ArrayLike, points: int) -> Float[Array, "*batch points"]:
     """f at the angles 2 pi j / points."""
     f0, c = symbol.check(f0, c)
@@ -21,6 +23,7 @@ def log_spectrum(f0: ArrayLike, c: ArrayLike, points: int) -> Float[Array, "*bat
     return f0[..., None] + symbol.centred_log_spectrum(c, stride * points)[..., ::stride]
 
 
+@sharding.on_any_mesh
 def eigenvalue_bounds(f0: ArrayLike, c: ArrayLike) -> Pair:
     """min e^f and max e^f, which enclose the eigenvalues of T at every length.
 
@@ -34,6 +37,7 @@ def eigenvalue_bounds(f0: ArrayLike, c: ArrayLike) -> Pair:
     return jnp.exp(f.min(-1) - margin), jnp.exp(f.max(-1) + margin)
 
 
+@sharding.on_any_mesh
 def extreme_eigenvalues(f0: ArrayLike, c: ArrayLike, length: int, *, steps: int = 64) -> Pair:
     """Lanczos estimates of the smallest and largest eigenvalue. They approach from inside.
 
@@ -50,7 +54,7 @@ def _extreme_eigenvalues(f0: Array, c: Array, length: int, steps: int) -> Pair:
     noise = jax.random.normal(jax.random.key(0), (length,), f0.dtype)
     start = jnp.broadcast_to(noise / jnp.linalg.norm(noise), (*f0.shape, 1, length)).astype(c.dtype)
     column = symbol.kernel(jnp.zeros_like(f0), c, length, False)
-    diagonal, power = (v.reshape(steps, -1).T for v in lanczos.tridiagonalise(column, start, steps))
+    diagonal, power = (v.reshape(steps, -1).T for v in tridiagonalise(column, start, steps))
     matrices = jax.vmap(lambda d, p: jnp.diag(d) + jnp.diag(jnp.sqrt(p[:-1]), -1))(diagonal, power)
     ritz = jnp.linalg.eigvalsh(matrices, symmetrize_input=False).reshape(*f0.shape, steps)
     smallest, largest = ritz[..., 0], ritz[..., -1]
@@ -69,16 +73,17 @@ def truncation_bound(order: ArrayLike) -> Float[Array, "..."]:
     return checks.nan_unless(m >= 1, jnp.exp(log_bound))
 
 
+@sharding.on_any_mesh
 def diagnostics(f0: ArrayLike, c: ArrayLike, length: int) -> dict[str, Array]:
     """Q, R, the log-volume Q + R, and the eigenvalue bounds and estimates, for each head."""
     f0, c = symbol.check(f0, c)
-    budget, residual = symbol.budget(c, length), determinant.residual(f0, c, length)
+    budget, rest = symbol.budget(c, length), residual(f0, c, length)
     lower, upper = eigenvalue_bounds(f0, c)
     smallest, largest = extreme_eigenvalues(f0, c, length)
     return {
         "budget": budget,
-        "residual": residual,
-        "log_volume": budget + residual,
+        "residual": rest,
+        "log_volume": budget + rest,
         "eigenvalue_lower_bound": lower,
         "eigenvalue_upper_bound": upper,
         "smallest_eigenvalue": smallest,

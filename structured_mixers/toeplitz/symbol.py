@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Complex, Float, Inexact
 
-from structured_mixers import checks
+from structured_mixers._core import arrays, checks, sharding
 
 MAX_MODES = 2**16
 
@@ -30,8 +30,8 @@ def check(f0: ArrayLike, c: ArrayLike) -> tuple[Float[Array, "..."], Inexact[Arr
     if c.ndim > 1:
         checks.broadcasts("f0", f0.shape, c.shape[:-1])
     batch = c.shape[:-1] or f0.shape
-    c = jnp.broadcast_to(c, (*batch, c.shape[-1])).astype(checks.working_dtype(f0, c))
-    return jnp.broadcast_to(f0, batch).astype(c.real.dtype), c
+    c = jnp.broadcast_to(c, (*batch, c.shape[-1])).astype(arrays.working_dtype(f0, c))
+    return jnp.broadcast_to(f0, batch).astype(c.real.dtype), sharding.unsplit(c)
 
 
 def index(like: Array, first: int = 0) -> Array:
@@ -44,6 +44,7 @@ def squared(z: Array) -> Array:
     return z.real**2 + z.imag**2 if jnp.iscomplexobj(z) else z**2
 
 
+@sharding.on_any_mesh
 def coefficients(
     u: ArrayLike, *, power: float = 1.0, eps: float = 0.0
 ) -> Inexact[Array, "*batch modes"]:
@@ -54,6 +55,7 @@ def coefficients(
     return checks.nan_unless(valid, u * ((index(u, 1) + eps) ** -power).astype(u.dtype))
 
 
+@sharding.on_any_mesh
 def budget(c: ArrayLike, length: int) -> Float[Array, "*batch"]:
     """Quadratic term of the log-determinant, Q = sum_k min(k, length) |c_k|^2."""
     c = check_modes("c", c)
@@ -65,20 +67,14 @@ def grid_size(modes: int) -> int:
     return 2 ** math.ceil(math.log2(GRID_PER_MODE * max(modes, 2)))
 
 
-def resize(values: Array, size: int, before: int = 0) -> Array:
-    """Pad the last axis with `before` zeros in front, then cut or zero-fill it to `size`."""
-    after = max(0, size - before - values.shape[-1])
-    return jnp.pad(values, [(0, 0)] * (values.ndim - 1) + [(before, after)])[..., :size]
-
-
 def series(c: Array, size: int) -> Complex[Array, "*batch size"]:
     """sum_k c_k e^(ik theta) at `size` equally spaced angles."""
-    return jnp.conj(jnp.fft.fft(resize(jnp.conj(c), size, before=1)))
+    return jnp.conj(jnp.fft.fft(arrays.resize(jnp.conj(c), size, before=1)))
 
 
 def centred_log_spectrum(c: Array, size: int) -> Float[Array, "*batch size"]:
     """f - f0 at `size` equally spaced angles."""
-    return jnp.fft.irfft(resize(c, size // 2 + 1, before=1), size) * size
+    return jnp.fft.irfft(arrays.resize(c, size // 2 + 1, before=1), size) * size
 
 
 def has_decayed(fourier: Array, modes: int, scale: Array) -> Bool[Array, "*batch"]:
@@ -102,16 +98,18 @@ def kernel(f0: Array, c: Array, length: int, causal: bool) -> Array:
         lags, log_scale = jnp.fft.rfft(jnp.expm1(centred_log_spectrum(c, size))) / size, f0
         lags = lags.at[..., 0].set(1 + lags[..., 0].real.astype(lags.dtype))
     valid = has_decayed(lags, c.shape[-1], jnp.abs(lags).max(-1))
-    lags = resize(lags if jnp.iscomplexobj(c) else lags.real, length)
+    lags = arrays.resize(lags if jnp.iscomplexobj(c) else lags.real, length)
     return checks.nan_unless(valid, lags * jnp.exp(log_scale)[..., None].astype(lags.dtype))
 
 
+@sharding.on_any_mesh
 def column(f0: ArrayLike, c: ArrayLike, length: int) -> Inexact[Array, "*batch length"]:
     """The first column of the positive-definite T: Fourier coefficients 0 ... length - 1 of e^f."""
     checks.count("length", length)
     return kernel(*check(f0, c), length, False)
 
 
+@sharding.on_any_mesh
 def causal_kernel(f0: ArrayLike, c: ArrayLike, length: int) -> Inexact[Array, "*batch length"]:
     """Power-series coefficients of exp(f0 / 2 + sum_k c_k z^k), whose squared modulus is e^f."""
     checks.count("length", length)

@@ -13,7 +13,7 @@ from structured_mixers.train.mixers import BUILT_IN, build_mixer
 
 SHAPE = (8, 1024, 32)
 BANDED = {
-    "gkp": {"max_lag": 50},
+    "gkp": {"max_lag": 48},
     "toeplitz": {"max_lag": 20},
     "bidiagonal": {"gates": "input", "num_lower": 3, "num_upper": 2},
     "gkp_attention": {"max_lag": 16},

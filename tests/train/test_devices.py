@@ -4,14 +4,23 @@ import os
 import socket
 import subprocess
 import sys
+from unittest import mock
 
 import collectives
 import numpy as np
+import pytest
 from support import COMMAND, TINY, logged, parameters
 
 from structured_mixers import train
+from structured_mixers.train import allocator
 
-SETTINGS = [*TINY, "model.mixer=depthwise", "batch_size=12", "data.length=32"]
+SETTINGS = [
+    *TINY,
+    "model.mixer=depthwise,toeplitz",
+    "model.layers=2",
+    "batch_size=12",
+    "data.length=32",
+]
 SETTINGS += ["data.train_examples=50", "data.eval_examples=21", "steps=12", "checkpoint_every=6"]
 
 
@@ -63,3 +72,13 @@ def test_no_mixer_gathers_sharded_activations():
     for name, sizes in found["length"].items():
         assert 0 < sizes["collective-permute"] < share / 2, name
         assert sizes.keys() <= {"collective-permute", "all-reduce"}, name
+
+
+@pytest.mark.parametrize(("backend", "changed"), [("cpu", True), ("gpu", False), ("tpu", False)])
+def test_the_allocator_is_changed_only_for_a_cpu(monkeypatch, backend, changed):
+    library = mock.Mock()
+    monkeypatch.setattr(allocator.ctypes, "CDLL", library)
+    monkeypatch.setattr(allocator.platform, "libc_ver", lambda: ("glibc", ""))
+    monkeypatch.setattr(allocator.jax, "default_backend", lambda: backend)
+    allocator.keep_freed_memory()
+    assert library.called == changed

@@ -1,13 +1,12 @@
 """Dense attention with rotary positions, and local attention with ALiBi."""
 
-import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Int
 
-from structured_mixers import attention, checks, segments, streaming
-from structured_mixers.conv.api import HIGHEST
+from structured_mixers import attention
+from structured_mixers._core import arrays, checks, segments, streaming
 from structured_mixers.layers.base import Activations, Layer, project
 
 ROTARY_BASE = 10_000.0
@@ -26,7 +25,7 @@ class Attention(Layer):
         heads: int = 8,
         dtype: DTypeLike | None = None,
     ) -> None:
-        super().__init__(features, heads, dtype, jnp.float32, HIGHEST)
+        super().__init__(features, heads, dtype, jnp.float32, None)
         even = features // heads % 2 == 0
         checks.require(even, "features", features, f"an even width for each of {heads} heads")
         self.causal, self.length = causal, length
@@ -37,17 +36,19 @@ class Attention(Layer):
         x = self._input(x)
         ids, (length, features) = segments.check(segment_ids, x), x.shape[-2:]
         positions = jnp.arange(length) if ids is None else segments.positions(ids)
-        query, key, value = (
-            v.reshape(-1, length, self.heads, features // self.heads)
+        runs = jnp.ones((1,) * (x.ndim - 2) + (length,), int) if ids is None else segments.runs(ids)
+        visible = runs[..., :, None] == runs[..., None, :]
+        visible = jnp.tril(visible) if self.causal else visible
+
+        def attend(query: Array, key: Array, value: Array) -> Array:
+            return attention.weighted_values(query, key, value, jnp.zeros(()), visible, None)
+
+        by_head = (
+            jnp.moveaxis(v.reshape(*x.shape[:-1], self.heads, features // self.heads), -2, 0)
             for v in self._project(x, ids, positions)
         )
-        mask = None
-        if ids is not None:
-            runs = segments.runs(ids).reshape(-1, 1, length)
-            mask = runs[..., :, None] == runs[..., None, :]
-        with jax.default_matmul_precision("highest"):
-            y = jax.nn.dot_product_attention(query, key, value, mask=mask, is_causal=self.causal)
-        return project(self.output, y.reshape(x.shape), ids)
+        y = attention.over_heads(attend, arrays.known_size(x.shape[:-1]) * length, *by_head)
+        return project(self.output, jnp.moveaxis(y, 0, -2).reshape(x.shape), ids)
 
     def init_state(self, batch: int) -> streaming.State:
         if not self.causal:
@@ -92,7 +93,7 @@ class ALiBi(Layer):
         rngs: nnx.Rngs,
         dtype: DTypeLike | None = None,
     ) -> None:
-        super().__init__(features, heads, dtype, jnp.float32, HIGHEST)
+        super().__init__(features, heads, dtype, jnp.float32, None)
         checks.count("max_lag", max_lag, 0)
         self.max_lag = max_lag
         self.inputs = self._linear(features, 3 * features, rngs)

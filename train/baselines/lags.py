@@ -7,12 +7,11 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float
 
-from structured_mixers import checks, conv, gkp, streaming
-from structured_mixers.conv.api import HIGHEST
+from structured_mixers import conv, gkp
+from structured_mixers._core import arrays, checks, streaming
 from structured_mixers.layers.base import Activations, Layer, value
 from structured_mixers.layers.gkp import UNUSED_ROW_LOGIT
 from structured_mixers.layers.toeplitz import gain_diagnostics
-from structured_mixers.toeplitz.symbol import resize
 
 MAX_LAG = 2**20
 GAINS_PER_LAG = 16
@@ -24,7 +23,7 @@ class Convolution(Layer):
     def __init__(
         self, features: int, heads: int, max_lag: int, ahead: int, dtype: DTypeLike | None
     ) -> None:
-        super().__init__(features, heads, dtype, jnp.float32, HIGHEST)
+        super().__init__(features, heads, dtype, jnp.float32, None)
         checks.count("max_lag", max_lag, 0, MAX_LAG)
         checks.count("ahead", ahead, 0, MAX_LAG)
         self.max_lag, self.ahead = max_lag, ahead
@@ -37,7 +36,7 @@ class Convolution(Layer):
         return conv.convolve(x, self.weights(), ahead=self.ahead, segment_ids=segment_ids)
 
     def kernel(self, length: int) -> Float[Array, "heads length"]:
-        return resize(self.weights()[:, self.ahead :], length)
+        return arrays.resize(self.weights()[:, self.ahead :], length)
 
     def diagnostics(self, length: int) -> dict[str, Array]:
         """The weights' magnitudes in the measures of a GKP row, and their frequency response."""

@@ -8,8 +8,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float
 from scipy.stats import binom
 
-from structured_mixers import checks, segments
-from structured_mixers.conv.api import HIGHEST
+from structured_mixers._core import arrays, checks, segments
 from structured_mixers.layers.base import Activations, Layer, value
 from structured_mixers.layers.bidiagonal import INITIAL_GATE
 from structured_mixers.train.baselines.lags import Convolution
@@ -63,7 +62,7 @@ class Dense(Layer):
         rngs: nnx.Rngs,
         dtype: DTypeLike | None = None,
     ) -> None:
-        super().__init__(features, heads, dtype, jnp.float32, HIGHEST)
+        super().__init__(features, heads, dtype, jnp.float32, None)
         checks.count("length", length, 1, MAX_DENSE_LENGTH)
         self.causal, self.length = causal, length
         self.matrix = self._param(with_noise(np.eye(length, dtype=np.float32), heads, rngs))
@@ -77,5 +76,6 @@ class Dense(Layer):
         x = self._input(x)
         ids, matrix = segments.check(segment_ids, x), self.kernel(x.shape[-2])
         by_head = segments.clear_padding(x, ids).reshape(*x.shape[:-1], self.heads, -1)
-        y = jnp.einsum("hts,...shd->...thd", matrix, by_head, precision=HIGHEST)
+        operand = arrays.operand_dtype(None, x, matrix)
+        y = arrays.einsum("hts,...shd->...thd", matrix.astype(operand), by_head.astype(operand))
         return segments.clear_padding(y.reshape(x.shape), ids).astype(x.dtype)

@@ -9,9 +9,9 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float
 from scipy.special import expit
 
-from structured_mixers import bidiagonal, checks, streaming
-from structured_mixers.bidiagonal.recurrent import recur
-from structured_mixers.conv.api import HIGHEST
+from structured_mixers import bidiagonal
+from structured_mixers._core import checks, streaming
+from structured_mixers.bidiagonal import recur
 from structured_mixers.layers.base import Activations, Layer, project, value
 from structured_mixers.layers.bidiagonal import INITIAL_LOGIT
 from structured_mixers.layers.state_space import amplify, initial_leaks
@@ -26,7 +26,7 @@ class _StateSpace(Layer):
     def __init__(
         self, features: int, heads: int, state_size: int, rngs: nnx.Rngs, dtype: DTypeLike | None
     ) -> None:
-        super().__init__(features, heads, dtype, jnp.float32, HIGHEST)
+        super().__init__(features, heads, dtype, jnp.float32, None)
         checks.count("state_size", state_size)
         self.state_size = state_size
         self.inputs = self._linear(features, heads * state_size, rngs, use_bias=False)
@@ -47,9 +47,7 @@ class _StateSpace(Layer):
         decay = jnp.where(chunk.positions[..., None] == 0, 0, decay)
         gain = jnp.broadcast_to(gain, decay.shape)
         unpadded = segment_ids is None
-        h, state = recur(
-            self._pack(u), decay, gain, matrix, state, chunk, unpadded, "auto", HIGHEST
-        )
+        h, state = recur(self._pack(u), decay, gain, matrix, state, chunk, unpadded, "auto", None)
         return project(self.output, self._unpack(h).astype(u.dtype), segment_ids), state
 
     def _transition(self) -> tuple[Array, Array, Array | None]:

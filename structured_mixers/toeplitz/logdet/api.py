@@ -6,9 +6,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from structured_mixers import checks
-from structured_mixers.conv.blocked import dense
-from structured_mixers.toeplitz import lanczos, symbol, szego
+from structured_mixers._core import checks, sharding
+from structured_mixers.conv import dense
+from structured_mixers.toeplitz import symbol
+from structured_mixers.toeplitz.logdet import lanczos, szego
 
 METHODS = ("auto", "cholesky", "slq")
 PROBES = 8
@@ -16,6 +17,7 @@ STEPS = 24
 MAX_CHOLESKY_LENGTH = 2**14
 
 
+@sharding.on_any_mesh
 def residual(
     f0: ArrayLike,
     c: ArrayLike,
@@ -42,6 +44,7 @@ def residual(
     return _residual(c, key, length, method, probes, steps)
 
 
+@sharding.on_any_mesh
 def logdet(
     f0: ArrayLike,
     c: ArrayLike,
@@ -58,6 +61,7 @@ def logdet(
     return length * f0 + (symbol.budget(c, length) + rest)
 
 
+@sharding.on_any_mesh
 def penalty(
     f0: ArrayLike,
     c: ArrayLike,

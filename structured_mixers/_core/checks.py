@@ -1,4 +1,4 @@
-"""Argument checks and dtype rules shared by every public function."""
+"""Argument checks shared by every public function."""
 
 import numbers
 from collections.abc import Collection
@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
+
+from structured_mixers._core.arrays import with_rank, working_dtype
 
 
 def require(condition: bool, name: str, got: object, expected: str) -> None:
@@ -63,10 +65,13 @@ def domain(valid: Bool[Array, "..."], name: str, expected: str) -> None:
 def nan_unless(valid: Bool[Array, "..."], value: Array) -> Array:
     """`value` where valid and NaN elsewhere. A product, so that the gradient is NaN there too."""
     factor = jnp.where(valid, 1.0, jnp.nan).astype(value.dtype)
-    return value * factor.reshape(factor.shape + (1,) * (value.ndim - factor.ndim))
+    return value * with_rank(factor, value.ndim)
 
 
-def working_dtype(*arrays: Array) -> np.dtype:
-    """The dtype that sums are accumulated in: the widest given, and at least float32."""
-    with jax.numpy_dtype_promotion("standard"):
-        return jnp.result_type(jnp.float32, *(array.dtype for array in arrays))
+@jax.custom_batching.custom_vmap
+def everywhere(valid: Bool[Array, "..."]) -> Bool[Array, ""]:
+    """`all`, over vmapped axes too, so that a branch on it still runs only one side."""
+    return valid.all()
+
+
+everywhere.def_vmap(lambda size, batched, valid: (everywhere(valid), False))

@@ -5,55 +5,38 @@ import math
 
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Int
+from jaxtyping import Array
 
-from structured_mixers.conv.direct import Activations, Weights
-from structured_mixers.conv.problem import Precision
+from structured_mixers._core import arrays
 
 FOLDED_ROWS = 16
 SLAB_ELEMENTS = 2**21
 TAPS_PER_PASS = 32
 
 
-def fold(examples: int, per_position: bool) -> int:
-    """How many rows `correlate` adds up before it stores anything."""
-    divisors = (n for n in range(FOLDED_ROWS, 0, -1) if examples % n == 0)
-    return next(divisors) if per_position else FOLDED_ROWS
-
-
-def correlate(
-    dy: Activations,
-    x: Activations,
-    runs: Int[Array, "*batch length"] | None,
-    shape: tuple[int, ...],
-    ahead: int,
-    precision: Precision,
-) -> Weights:
-    """The gradient of weights of this `shape`, which the whole batch shares."""
-    *leading, taps = shape
+def weights_gradient(dy: Array, x: Array, weights: Array, runs: Array | None, ahead: int) -> Array:
+    """For weights like these, which the whole batch shares."""
+    *leading, taps = weights.shape
+    dy, x = dy.astype(weights.dtype), x.astype(weights.dtype)
     passes = -(-taps // TAPS_PER_PASS)
     per_pass = -(-taps // passes)
 
-    def one_pass(start: Array) -> Weights:
-        return _correlate(dy, x, runs, (*leading, per_pass), ahead - start, precision)
+    def one_pass(start: Array) -> Array:
+        return _correlate(dy, x, runs, (*leading, per_pass), ahead - start)
 
     parts = lax.map(one_pass, per_pass * jnp.arange(passes))
     return jnp.moveaxis(parts, 0, -2).reshape(*leading, -1)[..., :taps]
 
 
 def _correlate(
-    dy: Activations,
-    x: Activations,
-    runs: Int[Array, "*batch length"] | None,
-    shape: tuple[int, ...],
-    ahead: Array,
-    precision: Precision,
-) -> Weights:
+    dy: Array, x: Array, runs: Array | None, shape: tuple[int, ...], ahead: Array
+) -> Array:
     """XLA's CPU reductions write out every product first. Here several rows are added in one loop,
     and a matrix product sums what is left, a slab at a time so that it stays in cache."""
     (*_, length, heads, channels), taps = x.shape, shape[-1]
     total, per_position = math.prod(x.shape[:-2]), shape[-3] > 1
-    folded = fold(total // length, per_position)
+    divisors = (n for n in range(FOLDED_ROWS, 0, -1) if total // length % n == 0)
+    folded = next(divisors) if per_position else FOLDED_ROWS
     count = -(-total // folded)
     # Without a loop or a product to stop it, XLA fuses the final transpose and cannot vectorise.
     fewest = 2 if per_position and channels == 1 else 1
@@ -88,9 +71,9 @@ def _correlate(
         sums = sums.reshape(slab * taps, -1)
         if not per_position:
             by_tap = jnp.tile(jnp.eye(taps, dtype=x.dtype), slab)
-            sums = jnp.matmul(by_tap, sums, precision=precision)
+            sums = arrays.einsum("tr,rc->tc", by_tap, sums)
         ones = jnp.ones(channels, x.dtype)
-        return jnp.matmul(sums.reshape(-1, channels), ones, precision=precision)
+        return arrays.einsum("rc,c->r", sums.reshape(-1, channels), ones)
 
     sums = lax.map(add_slab, slab * jnp.arange(slabs)).reshape(-1, taps, heads)[:count]
     return sums.reshape(-1, shape[-3], taps, heads).sum(0).swapaxes(-1, -2).reshape(shape)

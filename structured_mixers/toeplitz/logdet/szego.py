@@ -17,10 +17,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float, Inexact
+from jaxtyping import Array, Float, Inexact
 from scipy.fft import next_fast_len
 
-from structured_mixers import checks
+from structured_mixers._core import arrays, checks
 from structured_mixers.toeplitz import symbol
 
 COARSE_GRID_PER_MODE = 12
@@ -30,7 +30,7 @@ GUARDED_STEPS = 12
 # The recursion is trusted while exp(max f - min f) <= eps^-RANGE_EXPONENT: 64 in float32.
 RANGE_EXPONENT = 4
 
-Modes = Inexact[Array, "*batch modes"]
+Modes = Inexact[Array, "*#batch modes"]
 
 
 class _Result(NamedTuple):
@@ -39,19 +39,8 @@ class _Result(NamedTuple):
     valid: Array
 
 
-@jax.custom_batching.custom_vmap
-def _everywhere(valid: Bool[Array, "..."]) -> Bool[Array, ""]:
-    """`all`, over vmapped axes too, so that `lax.cond` on it still runs only one branch."""
-    return valid.all()
-
-
-@_everywhere.def_vmap
-def _everywhere_batched(size: int, batched: list[bool], valid: Array) -> tuple[Array, bool]:
-    return _everywhere(valid), False
-
-
 def _or_else(first: _Result, fallback: Callable[[], _Result]) -> _Result:
-    second = lax.cond(_everywhere(first.valid), lambda: first, fallback)
+    second = lax.cond(checks.everywhere(first.valid), lambda: first, fallback)
     return _Result(
         jnp.where(first.valid, first.value, second.value),
         jnp.where(first.valid[..., None], first.gradient, second.gradient),
@@ -85,7 +74,9 @@ def _orthogonalise(u: Array, basis: Array) -> Array:
     return u - ((jnp.conj(basis) * u[None]).mean(-1, keepdims=True) * basis).sum(0)
 
 
-def _recursion(c: Modes, counts: Float[Array, "*batch length"], size: int, guarded: int) -> _Result:
+def _recursion(
+    c: Modes, counts: Float[Array, "*#batch length"], size: int, guarded: int
+) -> _Result:
     """sum_k counts[k] e_k, where e_k + f0 is the log-variance left after k observations.
 
     u holds sqrt(e^f) times the k-th orthonormal polynomial, rotated by z^(-k/2) so that its
@@ -168,7 +159,7 @@ def _like(c: Modes, gradient: Array) -> Array:
 def _cross_checked(c: Modes, counts: Array) -> _Result:
     """The guarded recursion, run again with f rotated, which changes nothing but the rounding."""
     k = np.arange(1, c.shape[-1] + 1).reshape((1,) * (c.ndim - 1) + (-1,))
-    plain = c.astype(jnp.result_type(c, 1j))
+    plain = arrays.as_complex(c)
     both = jnp.stack([plain, plain * jnp.asarray(np.exp(1j * k), plain.dtype)])
     value, gradient, valid = _recursion(
         both, counts[None], symbol.grid_size(c.shape[-1]), GUARDED_STEPS

@@ -9,6 +9,7 @@ from jax import lax
 from jaxtyping import Array, Float, Inexact, PRNGKeyArray
 from scipy.fft import next_fast_len
 
+from structured_mixers._core import arrays, sharding
 from structured_mixers.toeplitz import symbol
 
 Vectors = Inexact[Array, "*batch probes length"]
@@ -40,7 +41,6 @@ def tridiagonalise(
     multiply = multiplier(first_column)
     scale = symbol.squared(first_column).sum(-1, keepdims=True)
     exhausted_below = (16 * float(jnp.finfo(start.dtype).eps)) ** 2 * scale
-    highest = lax.Precision.HIGHEST
 
     def step(carry: tuple, index: Array) -> tuple[tuple, tuple[Array, Array]]:
         basis, v, previous, coupling, diagonal, alive = carry
@@ -49,8 +49,8 @@ def tridiagonalise(
         diagonal = jnp.where(alive, (jnp.conj(v) * w).real.sum(-1), diagonal)
         w -= diagonal[..., None].astype(v.dtype) * v
         # Without this second pass the basis drifts, and the gradient with it.
-        overlaps = jnp.einsum("...sn,...n->...s", jnp.conj(basis), w, precision=highest)
-        w -= jnp.einsum("...sn,...s->...n", basis, overlaps, precision=highest)
+        overlaps = arrays.einsum("...sn,...n->...s", jnp.conj(basis), w)
+        w -= arrays.einsum("...sn,...s->...n", basis, overlaps)
         power = symbol.squared(w).sum(-1)
         alive = power > exhausted_below
         norm = jnp.sqrt(jnp.where(alive, power, 1))
@@ -58,8 +58,9 @@ def tridiagonalise(
         carry = basis, following, v, jnp.where(alive, norm, 0), diagonal, alive
         return carry, (diagonal, power)
 
-    basis = jnp.zeros((*start.shape[:-1], steps, start.shape[-1]), start.dtype)
-    zeros = jnp.zeros(start.shape[:-1], start.real.dtype)
+    start = sharding.varying_like(start, first_column)
+    basis = jnp.zeros_like(start, shape=(*start.shape[:-1], steps, start.shape[-1]))
+    zeros = jnp.zeros_like(start.real, shape=start.shape[:-1])
     first = basis, start, jnp.zeros_like(start), zeros, zeros, zeros == 0
     return lax.scan(step, first, jnp.arange(steps))[1]
 
@@ -97,5 +98,5 @@ def log_volume(c: Array, length: int, key: PRNGKeyArray, probes: int, steps: int
     z = jax.random.rademacher(key, (*batch, probes, length), c.real.dtype).astype(c.dtype)
     first_column = symbol.kernel(jnp.zeros(batch, c.real.dtype), c, length, False)
     matrix = tridiagonalise(first_column, z / length**0.5, min(steps, length))
-    control = (z * multiplier(symbol.resize(c, length, before=1))(z)).real.sum(-1)
+    control = (z * multiplier(arrays.resize(c, length, before=1))(z)).real.sum(-1)
     return (length * _log_quadrature(*matrix) - control).mean(-1)

@@ -10,17 +10,17 @@ import dataclasses
 import functools
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jaxtyping import Array, Float, Int
 
+from structured_mixers._core import Precision, arrays, platform, sharding
 from structured_mixers.conv.evaluate import OUTPUT, WEIGHTS, Plan, evaluate
-from structured_mixers.conv.problem import Precision
+from structured_mixers.conv.problem import Target
 
-# Operands: the two known slots, then the index into `plan.reaches`, then the runs if packed.
+# Operands: the two known slots, then the runs if packed.
 _product = Primitive("structured_mixers_banded_product")
 
 
@@ -28,32 +28,22 @@ def product(
     x: Float[Array, "*batch length heads channels"],
     weights: Float[Array, "*#batch #length heads taps"],
     runs: Int[Array, "*batch length"] | None,
-    *,
     ahead: int,
     method: str,
     precision: Precision,
-    reaches: tuple[int, ...] = (),
-    rung: Int[Array, ""] | int = 0,
 ) -> Float[Array, "*batch length heads channels"]:
-    """y[t] = sum_j weights[t, j] x[t - j + ahead] within each run, summed in the weights' dtype.
-
-    Lags beyond `reaches[rung]` are skipped, or none if `rung == len(reaches)`. Branching inside
-    the primitive hides the branch from autodiff, and under `vmap` the widest rung serves all.
-    """
-    # Under shard_map this makes the weights vary wherever x does, so their gradient is summed.
-    weights = weights + jnp.zeros_like(x, weights.dtype, shape=())
-    plan = Plan(OUTPUT, ahead, method, precision, weights.shape, weights.dtype, reaches)
-    extras = [jnp.asarray(rung, jnp.int32)] + ([] if runs is None else [runs])
-    return _product.bind(x, weights, *extras, plan=plan)
+    """y[t] = sum_j weights[t, j] x[t - j + ahead] within each run."""
+    extras = [] if runs is None else [runs]
+    x = sharding.varying_like(x, weights, *extras)
+    target = Target(precision, arrays.operand_dtype(precision, x, weights) == jnp.bfloat16)
+    plan = Plan(OUTPUT, ahead, method, target, weights.shape, weights.dtype)
+    return _product.bind(x, sharding.varying_like(weights, x), *extras, plan=plan)
 
 
-def _abstract(first: Any, second: Any, *extras: Any, plan: Plan) -> Any:
+def _abstract(first: Any, *_: Any, plan: Plan) -> Any:
     if plan.slot != WEIGHTS:
         return first.update(weak_type=False)
-    replicated = first.sharding.update(spec=jax.P(*[None] * first.ndim))
-    return first.update(
-        shape=plan.weights_shape, dtype=plan.weights_dtype, weak_type=False, sharding=replicated
-    )
+    return first.update(shape=plan.weights_shape, dtype=plan.weights_dtype, weak_type=False)
 
 
 def _jvp(primals: tuple, tangents: tuple, *, plan: Plan) -> tuple[Array, Any]:
@@ -83,8 +73,6 @@ def _batch(operands: tuple, axes: tuple, *, plan: Plan) -> tuple[Array, int]:
 
     def in_front(position: int) -> Array:
         value, axis = operands[position], axes[position]
-        if position == 2:
-            return jnp.max(value, initial=0)
         if axis is not None:
             return jnp.moveaxis(value, axis, 0)
         return lax.broadcast(value, (1 if position == 1 and shared_weights else size,))
@@ -94,9 +82,13 @@ def _batch(operands: tuple, axes: tuple, *, plan: Plan) -> tuple[Array, int]:
     return _product.bind(*map(in_front, range(len(operands))), plan=plan), 0
 
 
-def _lower(context: Any, *operands: Any, plan: Plan, cpu: bool = False) -> Any:
-    one_device = getattr(context.module_context.axis_context, "num_devices", None) == 1
-    plan = dataclasses.replace(plan, one_cpu=cpu and one_device)
+def _lower(context: Any, *operands: Any, plan: Plan, on_cpu: bool) -> Any:
+    one_device = platform.is_one_device(context)
+    one_cpu = platform.is_one_cpu(context, on_cpu)
+    target = Target(
+        plan.target.precision, plan.target.bfloat16 and not one_cpu, one_device, one_cpu
+    )
+    plan = dataclasses.replace(plan, target=target)
     return mlir.lower_fun(evaluate, multiple_results=False)(context, *operands, plan=plan)
 
 
@@ -105,5 +97,5 @@ _product.def_abstract_eval(_abstract)
 ad.primitive_jvps[_product] = _jvp
 ad.primitive_transposes[_product] = _transpose
 batching.primitive_batchers[_product] = _batch
-mlir.register_lowering(_product, _lower)
-mlir.register_lowering(_product, functools.partial(_lower, cpu=True), platform="cpu")
+mlir.register_lowering(_product, functools.partial(_lower, on_cpu=False))
+mlir.register_lowering(_product, functools.partial(_lower, on_cpu=True), platform="cpu")

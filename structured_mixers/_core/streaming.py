@@ -3,10 +3,11 @@
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+from jax import export
 from jax.typing import DTypeLike
 from jaxtyping import Array, Int
 
-from structured_mixers import checks, segments
+from structured_mixers._core import arrays, checks, segments
 
 Batch = int | tuple[int, ...]
 
@@ -34,7 +35,8 @@ class Chunk(NamedTuple):
 def init_state(batch: Batch, memory: tuple[int, ...], dtype: DTypeLike) -> State:
     shape = batch if isinstance(batch, tuple) else (batch,)
     for size in shape:
-        checks.count("batch", size)
+        if not export.is_symbolic_dim(size):
+            checks.count("batch", size)
     cursor = Cursor(jnp.zeros(shape, jnp.int32), jnp.zeros(shape, jnp.int32))
     return State(jnp.zeros(shape + memory, dtype), cursor)
 
@@ -42,7 +44,7 @@ def init_state(batch: Batch, memory: tuple[int, ...], dtype: DTypeLike) -> State
 def check(state: State, x: Array, memory: tuple[int, ...]) -> None:
     """Require a state made for this batch and operation, in a dtype that can hold `x`."""
     checks.require(isinstance(state, State), "state", type(state), "the result of init_state")
-    shape, dtype = x.shape[:-2] + memory, checks.working_dtype(x, state.memory)
+    shape, dtype = x.shape[:-2] + memory, arrays.working_dtype(x, state.memory)
     got = f"memory of shape {state.memory.shape}"
     checks.require(state.memory.shape == shape, "state", got, f"memory of shape {shape}")
     holds = state.memory.dtype in (dtype, x.dtype)

@@ -5,12 +5,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Bool, Integer
 
-from structured_mixers import checks
+from structured_mixers._core import checks
 
 
-def check(segment_ids: Any, x: Array) -> Int[Array, "*batch length"] | None:
+def check(segment_ids: Any, x: Array) -> Integer[Array, "*batch length"] | None:
     """Validate ids for `x[..., length, channels]` and broadcast them over its leading axes."""
     if segment_ids is None:
         return None
@@ -26,30 +26,30 @@ def check(segment_ids: Any, x: Array) -> Int[Array, "*batch length"] | None:
     return jnp.broadcast_to(ids, x.shape[:-1])
 
 
-def starts(ids: Int[Array, "*batch length"]) -> Bool[Array, "*batch length"]:
+def starts(ids: Integer[Array, "*batch length"]) -> Bool[Array, "*batch length"]:
     """Where a run of equal ids begins."""
     first = jnp.ones_like(ids[..., :1], bool)
     return jnp.concatenate([first, ids[..., 1:] != ids[..., :-1]], axis=-1)
 
 
-def ends(ids: Int[Array, "*batch length"]) -> Bool[Array, "*batch length"]:
+def ends(ids: Integer[Array, "*batch length"]) -> Bool[Array, "*batch length"]:
     """Where a run of equal ids has its last token."""
     return starts(ids[..., ::-1])[..., ::-1]
 
 
-def runs(ids: Int[Array, "*batch length"]) -> Int[Array, "*batch length"]:
+def runs(ids: Integer[Array, "*batch length"]) -> Integer[Array, "*batch length"]:
     """Renumber the runs so that equal numbers mean one sequence. Ids <= 0 stay as they are."""
     numbers = jnp.cumsum(starts(ids), axis=-1, dtype=jnp.int32)
     return jnp.where(ids > 0, numbers, jnp.where(ids == 0, 0, -1)).astype(jnp.int32)
 
 
-def positions(ids: Int[Array, "*batch length"]) -> Int[Array, "*batch length"]:
+def positions(ids: Integer[Array, "*batch length"]) -> Integer[Array, "*batch length"]:
     """The index of each token within its own run."""
     index = lax.broadcasted_iota(jnp.int32, ids.shape, ids.ndim - 1)
     return index - lax.cummax(jnp.where(starts(ids), index, 0), axis=ids.ndim - 1)
 
 
-def clear_padding(x: Array, ids: Int[Array, "..."] | None) -> Array:
+def clear_padding(x: Array, ids: Integer[Array, "..."] | None) -> Array:
     """Zero `x` at padding, NaN included. `ids` covers the leading axes of `x`.
 
     A negative id, which can only arrive traced, gives NaN.
@@ -60,7 +60,7 @@ def clear_padding(x: Array, ids: Int[Array, "..."] | None) -> Array:
     return checks.nan_unless(ids >= 0, jnp.where(ids != 0, x, 0))
 
 
-def maximum(x: Array, ids: Int[Array, "*batch length"] | None) -> Array:
+def maximum(x: Array, ids: Integer[Array, "*batch length"] | None) -> Array:
     """The largest value of `x[..., length, channels]` in each token's run, ready to broadcast."""
     if ids is None:
         return x.max(-2, keepdims=True)

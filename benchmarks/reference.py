@@ -1,0 +1,158 @@
+"""Slow float64 versions of every operation, written from the definitions with NumPy and SciPy."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+import scipy.special
+
+Values = Any  # Whatever NumPy makes an array of.
+
+
+def spans(ids: Values) -> Iterator[slice]:
+    """The slice of each sequence in one row of segment ids."""
+    start = 0
+    for value, run in itertools.groupby(ids):
+        stop = start + len(list(run))
+        if value:
+            yield slice(start, stop)
+        start = stop
+
+
+def separately(function: Callable, x: Values, ids: Values) -> Values:
+    """`function(x[row, span], row, span)` for every sequence, and zero at padding."""
+    y = np.zeros(x.shape, complex if np.iscomplexobj(x) else float)
+    for row in range(len(x)):
+        for span in spans(ids[row]):
+            y[row, span] = function(x[row, span], row, span)
+    return y
+
+
+def mix(matrices: Values, x: Values) -> Values:
+    """matrices[heads, length, length] times x[..., length, channels]."""
+    by_head = np.asarray(x).reshape(*x.shape[:-1], len(matrices), -1)
+    return np.einsum("hts,...shd->...thd", matrices, by_head, optimize=True).reshape(x.shape)
+
+
+def lag_matrices(kernel: Values, length: int, ahead: int = 0) -> Values:
+    kernel = np.pad(np.asarray(kernel) * np.float64(1), ((0, 0), (length, length)))
+    centre = length + ahead
+    return np.stack(
+        [scipy.linalg.toeplitz(k[centre:][:length], k[centre::-1][:length]) for k in kernel]
+    )
+
+
+def conv(x: Values, kernel: Values, ahead: int = 0, ids: Values = None) -> Values:
+    if ids is not None:
+        return separately(lambda part, *_: conv(part, kernel, ahead), x, ids)
+    return mix(lag_matrices(kernel, x.shape[-2], ahead), x)
+
+
+def slope(function: Callable, value: Values, direction: Values, step: float = 1e-6) -> Values:
+    """The directional derivative by central differences in float64."""
+    value = np.asarray(value) * np.float64(1)
+    direction = np.asarray(direction) * np.float64(1)
+    return (function(value + step * direction) - function(value - step * direction)) / (2 * step)
+
+
+def gkp_log_row(params: Values, depth: int) -> Values:
+    a, b, c, a2, b2, c2 = np.moveaxis(np.asarray(params, float), -1, 0)[..., None]
+    row = np.zeros_like(a)
+    edge = np.full_like(a, -np.inf)
+    with np.errstate(divide="ignore"):
+        for n in range(1, depth + 1):
+            k = np.arange(n + 1)
+            stay = np.log(a * n + b * k + c) + np.concatenate([row, edge], -1)
+            move = np.log(a2 * n + b2 * k + c2) + np.concatenate([edge, row], -1)
+            row = np.logaddexp(stay, move)
+    return row - scipy.special.logsumexp(row, -1, keepdims=True)
+
+
+def log_spectrum(f0: Values, c: Values, points: int) -> Values:
+    series = np.polynomial.polynomial.polyval(
+        np.exp(2j * np.pi * np.arange(points) / points), np.r_[0, np.asarray(c, complex)]
+    )
+    return float(f0) + 2 * series.real
+
+
+def toeplitz_matrix(f0: Values, c: Values, length: int) -> Values:
+    points = 2 * length + 200 * len(c)
+    column = np.fft.fft(np.exp(log_spectrum(f0, c, points)))[:length] / points
+    return scipy.linalg.toeplitz(column if np.iscomplexobj(c) else column.real)
+
+
+def causal_kernel(f0: Values, c: Values, length: int) -> Values:
+    """The power series of exp(f0 / 2 + sum c_k z^k), from h' = (sum c_k z^k)' h."""
+    c = np.asarray(c) * np.float64(1)
+    h = np.zeros(length, c.dtype)
+    h[0] = np.exp(float(f0) / 2)
+    for m in range(1, length):
+        k = np.arange(1, min(m, len(c)) + 1)
+        h[m] = (k * c[k - 1] * h[m - k]).sum() / m
+    return h
+
+
+def toeplitz_matrices(f0: Values, c: Values, length: int, causal: bool) -> Values:
+    pairs = list(zip(f0, c, strict=True))
+    if causal:
+        return lag_matrices([causal_kernel(*pair, length) for pair in pairs], length)
+    return np.stack([toeplitz_matrix(*pair, length) for pair in pairs])
+
+
+def toeplitz_logdet(f0: Values, c: Values, length: int) -> Values:
+    """By QR of a square root of T, which halves the exponent of the condition number."""
+    points = length + 100 * len(c)
+    f = log_spectrum(f0, c, points)
+    powers = np.exp(2j * np.pi * np.outer(np.arange(points), np.arange(length)) / points)
+    root = (np.exp(f / 2)[:, None] * powers / points**0.5)[np.argsort(-f)]
+    return 2 * np.log(np.abs(np.diag(np.linalg.qr(root, mode="r")))).sum()
+
+
+def bidiagonal_factor(gates: Values, move: int, boundary: str) -> Values:
+    length = len(gates)
+    factor = np.eye(length)
+    for row, gate in enumerate(np.asarray(gates, float)):
+        column = row + move
+        if not 0 <= column < length:
+            column = {"zero": row, "reflect": row - move, "periodic": column % length}[boundary]
+        factor[row, row] -= gate
+        factor[row, column if length > 1 else 0] += gate
+    return factor
+
+
+def bidiagonal_matrices(
+    lower: Values, upper: Values, length: int, boundary: str = "zero"
+) -> Values:
+    """L_1 ... L_p U_q ... U_1 for gates [length or 1, heads, factors]."""
+    lower, upper = (np.broadcast_to(g, (length, *g.shape[1:])) for g in (lower, upper))
+    matrices = []
+    for head in range(lower.shape[1]):
+        matrix = np.eye(length)
+        for gates in lower[:, head].T:
+            matrix = matrix @ bidiagonal_factor(gates, -1, boundary)
+        for gates in upper[:, head].T[::-1]:
+            matrix = matrix @ bidiagonal_factor(gates, 1, boundary)
+        matrices.append(matrix)
+    return np.stack(matrices)
+
+
+def recurrence(x: Values, decay: Values, gain: Values, matrices: Values) -> Values:
+    h, states = np.zeros((len(matrices), x.shape[-1] // len(matrices))), []
+    for t in range(len(x)):
+        h = decay[t, :, None] * np.einsum("hij,hj->hi", matrices, h)
+        h = h + gain[t, :, None] * x[t].reshape(h.shape)
+        states.append(h.ravel())
+    return np.array(states)
+
+
+def local_attention(query: Values, key: Values, value: Values, bias: Values) -> Values:
+    heads, window = bias.shape
+    q, k, v = (np.asarray(a, float).reshape(len(a), heads, -1) for a in (query, key, value))
+    y = np.zeros_like(q)
+    for t in range(len(q)):
+        lags = np.arange(min(window, t + 1))
+        scores = np.einsum("hd,khd->hk", q[t], k[t - lags]) / q.shape[-1] ** 0.5 + bias[:, lags]
+        y[t] = np.einsum("hk,khd->hd", scipy.special.softmax(scores, -1), v[t - lags])
+    return y.reshape(query.shape)
