@@ -9,8 +9,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from structured_mixers._core import segments
-from structured_mixers.layers import with_rows_built
-from structured_mixers.layers.base import linear
+from structured_mixers.layers import linear, with_rows_built
 from structured_mixers.train.config import ModelConfig
 from structured_mixers.train.errors import RunError
 from structured_mixers.train.mixers import Mixers, build_mixer

@@ -1,23 +1,5 @@
 """What every family shares: checks, precision, packing, streaming, and where a program runs."""
 
-from structured_mixers._core import (
-    accurate,
-    arrays,
-    checks,
-    platform,
-    segments,
-    sharding,
-    streaming,
-)
 from structured_mixers._core.arrays import Precision
 
-__all__ = [
-    "Precision",
-    "accurate",
-    "arrays",
-    "checks",
-    "platform",
-    "segments",
-    "sharding",
-    "streaming",
-]
+__all__ = ["Precision"]

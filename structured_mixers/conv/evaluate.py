@@ -117,10 +117,9 @@ def _solve(
 
     def within_chunks(x: Array, weights: Array, ids: Ids | None) -> Array:
         columns, packed = arrays.known_size(x.shape[1:]), ids is not None
-        # The CPU's preferences are for the caller's layout, and this one is made for matrices.
-        general = target._replace(one_cpu=False)
-        problem = Problem(len(x), weights.shape[1], columns, True, packed, False, general)
-        method = "auto" if problem.narrow or problem.taps > select.BLOCKED_TAPS else "blocked"
-        return _solve(x, weights, ids, 0, select.choose(problem, method), target)
+        problem = Problem(
+            len(x), weights.shape[1], columns, True, packed, False, target, inner=True
+        )
+        return _solve(x, weights, ids, 0, select.choose(problem), target)
 
     return chunked.apply(x, weights, ids, ahead, choice, target, within_chunks)

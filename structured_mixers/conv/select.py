@@ -39,7 +39,9 @@ def _automatic(problem: Problem) -> str:
     own_matrices = problem.packed or problem.per_position
     matrix_units = problem.target.bfloat16 and not problem.narrow
     few = DIRECT_GRADIENT_TAPS if problem.gradient and not own_matrices else direct.ONE_PASS_TAPS
-    if problem.taps <= few or (problem.per_position and problem.narrow):
+    if problem.taps <= few and (problem.narrow or not problem.inner):
+        return "direct"
+    if problem.per_position and problem.narrow:
         return "direct"
     if own_matrices and problem.narrow:
         return "chunked"

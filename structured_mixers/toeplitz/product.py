@@ -36,7 +36,7 @@ def apply(
         causal: False gives the positive-definite T, which mixes both ways. True gives the
             lower-triangular matrix of `causal_kernel`.
         max_lag: drops longer lags, and with them the guarantee that T is positive definite.
-        method: as in `causal_conv`; "fft" is the rfft circulant embedding. "auto" also skips the
+        method: as in `causal_conv`. "auto" also skips the
             lags where it measures the kernel to be below rounding.
     """
     x, f0, c = check_operands("x", x, f0, c)

@@ -7,7 +7,7 @@ from jaxtyping import Array, ArrayLike, Int
 
 from structured_mixers import attention
 from structured_mixers._core import arrays, checks, segments, streaming
-from structured_mixers.layers.base import Activations, Layer, project
+from structured_mixers.layers import Activations, Layer, project
 
 ROTARY_BASE = 10_000.0
 

@@ -9,9 +9,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from structured_mixers import conv, gkp
 from structured_mixers._core import arrays, checks, streaming
-from structured_mixers.layers.base import Activations, Layer, value
-from structured_mixers.layers.gkp import UNUSED_ROW_LOGIT
-from structured_mixers.layers.toeplitz import gain_diagnostics
+from structured_mixers.layers import UNUSED_ROW_LOGIT, Activations, Layer, gain_diagnostics, value
 
 MAX_LAG = 2**20
 GAINS_PER_LAG = 16

@@ -9,8 +9,7 @@ from jaxtyping import Array, ArrayLike, Float
 from scipy.stats import binom
 
 from structured_mixers._core import arrays, checks, segments
-from structured_mixers.layers.base import Activations, Layer, value
-from structured_mixers.layers.bidiagonal import INITIAL_GATE
+from structured_mixers.layers import INITIAL_GATE, Activations, Layer, value
 from structured_mixers.train.baselines.lags import Convolution
 
 INITIAL_NOISE = 0.01

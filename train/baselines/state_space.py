@@ -12,9 +12,15 @@ from scipy.special import expit
 from structured_mixers import bidiagonal
 from structured_mixers._core import checks, streaming
 from structured_mixers.bidiagonal import recur
-from structured_mixers.layers.base import Activations, Layer, project, value
-from structured_mixers.layers.bidiagonal import INITIAL_LOGIT
-from structured_mixers.layers.state_space import amplify, initial_leaks
+from structured_mixers.layers import (
+    INITIAL_LOGIT,
+    Activations,
+    Layer,
+    amplify,
+    initial_leaks,
+    project,
+    value,
+)
 from structured_mixers.train.baselines.matrices import initial_band
 
 MEMORY_STEPS = (1.0, 150.0)  # As far back as the bidiagonal state-space layer.

@@ -10,6 +10,8 @@ MATRIX_DFT_LENGTH = 2**11
 
 
 def preferred_method(problem: Problem) -> str | None:
+    if problem.inner:
+        return None
     plain = not problem.packed and not problem.per_position
     if problem.gradient and plain and problem.taps > FOLDED_TAPS:
         return "fft" if problem.narrow or problem.reach > DIRECT_TAPS else "blocked"
