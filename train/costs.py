@@ -23,7 +23,7 @@ def multiply_adds(function: Any, *arguments: Any) -> int:
     """The real multiplications and divisions in a call, whatever the device.
 
     XLA's own analysis counts a loop's body once. Here every turn counts, and of several branches
-    the dearest.
+    the dearest; of the algorithms for several platforms, the cheapest.
     """
     return round(_count(jax.make_jaxpr(function)(*arguments).jaxpr))
 
@@ -39,6 +39,8 @@ def _count_equation(equation: Any) -> float:
         return multiply_adds(functools.partial(equation.primitive.impl, **options), *operands)
     values = [v for value in options.values() for v in (value if type(value) is tuple else [value])]
     if inner := [_count(value) for value in values if hasattr(value, "eqns")]:
+        if options.get("branches_platforms"):
+            return min(inner)
         return max(inner) if name == "cond" else options.get("length", 1) * sum(inner)
     if name == "fft":
         size = math.prod(options["fft_lengths"])
