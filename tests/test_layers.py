@@ -316,3 +316,9 @@ def test_rows_built_together_give_the_same_values_and_gradients_in_one_loop_per_
     jax.tree.map(functools.partial(assert_close, tolerance=1e-4), together(state), apart(state))
     calls = [f.lower(state).as_text().count("call @_log_row") for f in (apart, together)]
     assert calls[0] == 2 * calls[1] > 0
+
+
+def test_a_view_with_rows_built_shares_the_random_streams_of_its_model():
+    model = nnx.Sequential(build("gkp"), nnx.Dropout(0.5, rngs=nnx.Rngs(0)))
+    run = nnx.jit(lambda model: layers.with_rows_built(model)(jnp.ones((20, FEATURES))))
+    assert not np.array_equal(run(model), run(model))

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
-from structured_mixers._core import segments
+from structured_mixers._core import arrays, segments
 from structured_mixers.layers import linear, with_rows_built
 from structured_mixers.train.config import ModelConfig
 from structured_mixers.train.errors import RunError
@@ -74,7 +74,7 @@ class Backbone(nnx.Module):
 
         self.blocks = nnx.data([block(name) for name in config.pattern()])
         self.norm = nnx.RMSNorm(width, rngs=rngs)
-        self.head = linear(width, max(spec.classes, 1), "float32", rngs)
+        self.head: Any = linear(width, max(spec.classes, 1), "float32", rngs)
 
     def __call__(self, inputs: Array, segment_ids: Array | None = None) -> Float[Array, "..."]:
         """Logits, or one number for regression, for every position or for the whole sequence."""
@@ -93,7 +93,7 @@ class Backbone(nnx.Module):
                 x.shape[-2] if ids is None else jnp.maximum((ids > 0).sum(-1, keepdims=True), 1)
             )
             features = features.sum(-2) / tokens
-        return self.head(features), jnp.linalg.norm(after) / jnp.linalg.norm(before)
+        return self._read_out(features), jnp.linalg.norm(after) / jnp.linalg.norm(before)
 
     def init_state(self, batch: int) -> list[Any]:
         for block in self.blocks:
@@ -109,4 +109,10 @@ class Backbone(nnx.Module):
         x, states = self.embed(jnp.asarray(inputs)), list(states)
         for index, block in enumerate(self.blocks):
             x, states[index] = block.step(x, states[index], segment_ids)
-        return self.head(self.norm(x)), states
+        return self._read_out(self.norm(x)), states
+
+    def _read_out(self, features: Array) -> Array:
+        """The operands follow the activations, but the result is not rounded."""
+        features, kernel = (v.astype(self.embed.dtype) for v in (features, self.head.kernel[...]))
+        outputs = arrays.einsum("...i,io->...o", features, kernel)
+        return outputs + jnp.broadcast_to(self.head.bias[...], outputs.shape)

@@ -16,7 +16,6 @@ from structured_mixers.bidiagonal.factors import Gates, Line
 
 FACTORS_PER_GROUP = 4
 UNROLLED_LAGS = FACTORS_PER_GROUP + 2
-STACKED_LAGS = 40
 TABLE_COST_PER_TOKEN = 16
 
 # While a band is built its lags lead, so that every update runs over contiguous memory.
@@ -41,8 +40,8 @@ def _product(later: Band, ahead: int, earlier: Band, line: Line) -> Band:
 
 
 def _over_lags(weight: Array, lags: int) -> Array:
-    """The gradient of a stack is one fused sum, where that of a broadcast is a slow reduction."""
-    return jnp.stack([weight] * lags) if lags <= STACKED_LAGS else weight[None]
+    """A broadcast whose gradient is a product, because XLA's CPU reduction over lags is slow."""
+    return arrays.einsum("lo,o...->l...", jnp.ones((lags, 1), weight.dtype), weight[None])
 
 
 def _with_room(band: Band, lag: int, own_side: int, other_side: int = 0) -> Band:

@@ -35,9 +35,9 @@ def evaluate(first: Array, second: Array, runs: Array | None = None, *, plan: Pl
     packed, gradient = runs is not None, plan.slot == WEIGHTS
     sharing = [n for n, own in zip(batch, weight_batch, strict=True) if own == 1 and not packed]
     columns = channels * arrays.known_size(sharing)
-    problem = Problem(
-        length, taps, columns, not plan.ahead, packed, rows > 1, plan.target, gradient
-    )
+    per_example = any(size != 1 for size in weight_batch)
+    traits = not plan.ahead, packed, rows > 1, plan.target, gradient, per_example
+    problem = Problem(length, taps, columns, *traits)
     choice = select.choose(problem, plan.method)
 
     if choice.method == "direct":

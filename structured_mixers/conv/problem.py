@@ -45,6 +45,7 @@ class Problem:
     per_position: bool
     target: Target
     gradient: bool = False  # Of the weights, which has no order in time to keep.
+    per_example: bool = False  # The batch does not share the weights.
     inner: bool = False  # Within the chunks of a longer one, so already laid out for matrices.
 
     @property

@@ -217,8 +217,9 @@ def with_rows_built[Model](model: Model) -> Model:
     On an accelerator a row's time goes to kernel launches, which the layers then share. The view
     shares the model's variables, but its rows stay as they are: make it anew inside each loss.
     """
-    graph, state = nnx.split(model)
-    view = nnx.merge(graph, state)
+    if not any(isinstance(node, GKPLayer) for _, node in nnx.iter_graph(model)):
+        return model
+    view = nnx.merge(*nnx.split(model))
     by_depth: dict[int, list[Any]] = {}
     for _, node in nnx.iter_graph(view):
         # Layers stacked for nnx.scan or nnx.vmap are left to build their own.

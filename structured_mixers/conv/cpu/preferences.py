@@ -15,6 +15,8 @@ def preferred_method(problem: Problem) -> str | None:
     plain = not problem.packed and not problem.per_position
     if problem.gradient and plain and problem.taps > FOLDED_TAPS:
         return "fft" if problem.narrow or problem.reach > DIRECT_TAPS else "blocked"
+    if problem.gradient and problem.per_example and problem.reach <= LONGEST_DIRECT_TAPS:
+        return "blocked"
     most = PER_POSITION_FOLDED_TAPS if problem.per_position else FOLDED_TAPS
     if problem.gradient and not problem.narrow and problem.taps > most:
         return "blocked" if problem.reach <= LONGEST_DIRECT_TAPS else None
