@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array
 
 from structured_mixers._core import arrays, segments
@@ -44,6 +45,9 @@ def evaluate(first: Array, second: Array, runs: Array | None = None, *, plan: Pl
         compute = functools.partial(_directly, runs=runs, plan=plan)
     else:
         compute = functools.partial(_by_heads, runs=runs, plan=plan, choice=choice)
+    if choice.method != "direct":
+        # JAX 0.7 miscomputes a product with a transposed constant when it folds it.
+        first, second = lax.optimization_barrier((first, second))
     one_loop = choice.method == "direct" and (gradient or taps <= direct.ONE_PASS_TAPS)
     if one_loop or not plan.target.one_cpu:
         return compute(first, second)

@@ -8,7 +8,7 @@ from structured_mixers.conv.problem import Problem
 
 METHODS = ("auto", "direct", "blocked", "chunked", "fft")
 
-DIRECT_GRADIENT_TAPS = 8
+FEW_TAPS = 8
 BLOCKED_TAPS = 384
 BFLOAT16_BLOCKED_TAPS = 1088
 LARGEST_CHUNK = 512
@@ -38,7 +38,8 @@ def _automatic(problem: Problem) -> str:
         return method
     own_matrices = problem.packed or problem.per_position
     matrix_units = problem.target.bfloat16 and not problem.narrow
-    few = DIRECT_GRADIENT_TAPS if problem.gradient and not own_matrices else direct.ONE_PASS_TAPS
+    blocks_pay_early = (problem.gradient or matrix_units) and not own_matrices
+    few = FEW_TAPS if blocks_pay_early else direct.ONE_PASS_TAPS
     if problem.taps <= few and (problem.narrow or not problem.inner):
         return "direct"
     if problem.per_position and problem.narrow:

@@ -187,5 +187,6 @@ class BidiagonalMixer(Layer):
                 positions = jnp.where(ids > 0, positions, 0)
                 checks.domain(positions < len(logits), "x", expected)
                 logits = logits.at[positions].get(mode="fill", fill_value=jnp.nan)
-        ends = [self.num_lower, self.num_lower + self.num_upper]
-        return _Gates(*jnp.split(jax.nn.sigmoid(logits), ends, axis=-1))
+        gates, p, both = jax.nn.sigmoid(logits), self.num_lower, self.num_lower + self.num_upper
+        # Under shard_map, JAX 0.7 cannot differentiate a `split` with an unused part.
+        return _Gates(gates[..., :p], gates[..., p:both], gates[..., both:])

@@ -74,7 +74,7 @@ def series(c: Array, size: int) -> Complex[Array, "*batch size"]:
 
 def centred_log_spectrum(c: Array, size: int) -> Float[Array, "*batch size"]:
     """f - f0 at `size` equally spaced angles."""
-    return jnp.fft.irfft(arrays.resize(c, size // 2 + 1, before=1), size) * size
+    return 2 * series(c, size).real
 
 
 def has_decayed(fourier: Array, modes: int, scale: Array) -> Bool[Array, "*batch"]:
@@ -95,7 +95,10 @@ def kernel(f0: Array, c: Array, length: int, causal: bool) -> Array:
         lags = lags.at[..., 0].set(1)
     else:
         size = grid_size(c.shape[-1])
-        lags, log_scale = jnp.fft.rfft(jnp.expm1(centred_log_spectrum(c, size))) / size, f0
+        lags, log_scale = (
+            jnp.fft.fft(jnp.expm1(centred_log_spectrum(c, size)))[..., : size // 2] / size,
+            f0,
+        )
         lags = lags.at[..., 0].set(1 + lags[..., 0].real.astype(lags.dtype))
     valid = has_decayed(lags, c.shape[-1], jnp.abs(lags).max(-1))
     lags = arrays.resize(lags if jnp.iscomplexobj(c) else lags.real, length)

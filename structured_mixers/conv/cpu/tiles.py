@@ -21,8 +21,6 @@ def by_tiles(
     per_head = max(1, arrays.known_size(first.shape) // heads)
     least = math.ceil(max(TILE_ELEMENTS / per_head, TILE_CHANNELS / channels))
     tile = next((n for n in range(least, heads) if heads % n == 0), heads)
-    # JAX 0.7 miscomputes a product with a transposed constant when it folds it.
-    first, second = lax.optimization_barrier((first, second))
     if tile == heads:
         return compute(first, second)
     first_bits, second_bits = _as_bits(first), _as_bits(second)
