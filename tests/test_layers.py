@@ -1,5 +1,7 @@
 """What every layer promises: causality, packing, streaming, dtypes, and fitting into Flax."""
 
+import collections
+import dataclasses
 import functools
 
 import jax
@@ -8,7 +10,7 @@ import numpy as np
 import optax
 import pytest
 import reference
-from flax import nnx
+from flax import linen, nnx
 from reference import assert_close, normal
 
 from structured_mixers import gkp, layers
@@ -322,3 +324,58 @@ def test_a_view_with_rows_built_shares_the_random_streams_of_its_model():
     model = nnx.Sequential(build("gkp"), nnx.Dropout(0.5, rngs=nnx.Rngs(0)))
     run = nnx.jit(lambda model: layers.with_rows_built(model)(jnp.ones((20, FEATURES))))
     assert not np.array_equal(run(model), run(model))
+
+
+@pytest.mark.parametrize("causal", [True, False])
+@pytest.mark.parametrize("modes", [3, 512])
+def test_an_untrained_toeplitz_layer_has_a_gain_of_order_one(causal, modes):
+    layer = build("toeplitz", heads=8, modes=modes, causal=causal)
+    spectra = np.exp(
+        [reference.log_spectrum(*head, 4096) for head in zip(*layer.symbol(), strict=True)]
+    )
+    peaks = spectra.max(1) ** (0.5 if causal else 1)
+    assert 1 <= peaks.min() <= peaks.max() <= 2.001
+
+
+@pytest.mark.parametrize("causal", [True, False])
+def test_a_toeplitz_kernels_norm_is_its_gain_whatever_its_shape(rng, causal):
+    layer = build("toeplitz", causal=causal)
+    layer.toeplitz_u[...] = 5 * jnp.asarray(normal(rng, 2, 3))
+    layer.toeplitz_gain_logits[...] = jnp.log(jnp.expm1(jnp.array([[0.5], [3.0]])))
+    energy = np.asarray(layer.kernel(200)) ** 2
+    assert_close(energy.sum(1) + (0 if causal else energy[:, 1:].sum(1)), [0.25, 9])
+
+
+@pytest.mark.parametrize("normalize", [True, False])
+def test_one_toeplitz_form_refuses_the_others_parameters(normalize):
+    layer, other = (build("toeplitz", normalize=n) for n in (normalize, not normalize))
+    with pytest.raises(ValueError, match="parameters: expected those of normalize"):
+        nnx.merge(nnx.graphdef(layer), nnx.state(other)).symbol()
+    with pytest.raises(ValueError, match="toeplitz_"):
+        nnx.update(layer, nnx.state(other))
+
+
+def test_a_models_own_penalty_can_call_total_penalty():
+    class Model(nnx.Module):
+        def __init__(self, inner):
+            self.inner = inner
+
+        def penalty(self, length):
+            return 1 + 2 * layers.total_penalty(self, length)
+
+    mixer = build("toeplitz", penalty_weight=10.0)
+    model = Model(mixer)
+    assert_close(model.penalty(9), 1 + 2 * mixer.penalty(9))
+    assert_close(layers.total_penalty(model, 9), 1 + 2 * mixer.penalty(9))
+    assert_close(Model(model).penalty(9), 3 + 4 * mixer.penalty(9))
+
+
+def test_labels_follow_names_in_any_kind_of_tree():
+    fields = ["structured_u", "value", "weight"]
+    record = jax.tree_util.register_dataclass(dataclasses.make_dataclass("Record", fields))
+    for kind in (record, collections.namedtuple("Named", fields)):
+        labels = layers.parameter_labels({"structured_block": kind([1.0, 1.0], 1.0, 1.0)})
+        assert jax.tree.leaves(labels) == ["structured", "structured", "dense", "dense"]
+    boxed = {"structured_u": linen.Partitioned(jnp.ones(2), (None,))}
+    for tree in (build("toeplitz"), boxed):
+        assert set(jax.tree.leaves(layers.parameter_labels(tree))) == {"structured"}

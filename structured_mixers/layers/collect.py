@@ -1,10 +1,13 @@
 """Finding the structured parts of a model: their parameters and their penalties."""
 
+import inspect
+import traceback
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
+from flax.core.meta import AxisMetadata
 from jaxtyping import Array, Float, PyTree
 
 # Parameters are told apart by name, because the Linen bridge trains only plain nnx.Param.
@@ -13,6 +16,7 @@ STRUCTURED_NAMES = frozenset(
         "gkp_logits",
         "gkp_row_logits",
         "toeplitz_f0",
+        "toeplitz_gain_logits",
         "toeplitz_u",
         "bidiagonal_logits",
         "bidiagonal_residual_logits",
@@ -22,20 +26,21 @@ STRUCTURED_NAMES = frozenset(
 
 
 def parameter_labels(params: PyTree) -> PyTree:
-    """Label each leaf of NNX or Linen parameters "structured" or "dense", for `optax.partition`.
+    """Label each leaf of a tree of parameters "structured" or "dense", for `optax.partition`.
 
     Structured parameters want a larger learning rate and no weight decay, which would pull each
     kernel towards an arbitrary shape. To get the same, start a name with "structured_".
     """
 
-    def label(path: tuple, _: Any) -> str:
-        names = [str(entry.key) for entry in path if isinstance(entry, jax.tree_util.DictKey)]
-        name = names[-1] if names else ""
-        return (
-            "structured" if name in STRUCTURED_NAMES or name.startswith("structured_") else "dense"
-        )
+    def label(path: tuple, parameter: Any) -> Any:
+        keys = (getattr(entry, "key", getattr(entry, "name", None)) for entry in reversed(path))
+        name = next((key for key in keys if isinstance(key, str)), "")
+        structured = name in STRUCTURED_NAMES or name.startswith("structured_")
+        return jax.tree.map(lambda _: "structured" if structured else "dense", parameter)
 
-    return jax.tree_util.tree_map_with_path(label, params)
+    # A box would add the name of its own field.
+    boxes = nnx.Variable, AxisMetadata
+    return jax.tree.map_with_path(label, params, is_leaf=lambda node: isinstance(node, boxes))
 
 
 def _is_method(attribute: Any) -> bool:
@@ -43,12 +48,13 @@ def _is_method(attribute: Any) -> bool:
     return callable(attribute) and not isinstance(attribute, nnx.Variable)
 
 
-def outermost(model: nnx.Module, method: str) -> dict[str, Any]:
+def outermost(model: nnx.Module, method: str, *, itself: bool = True) -> dict[str, Any]:
     """The modules that have `method`, by path, leaving out those inside one that has it."""
     found = {
         path: node
         for path, node in nnx.iter_graph(model)
         if isinstance(node, nnx.Module) and _is_method(getattr(node, method, None))
+        if itself or path
     }
     return {
         "/".join(map(str, path)): node
@@ -57,7 +63,19 @@ def outermost(model: nnx.Module, method: str) -> dict[str, Any]:
     }
 
 
+def _is_inside_penalty_of(model: nnx.Module) -> bool:
+    """A user's method leaves no mark but its frame, and calling it again would count it twice."""
+    return any(
+        frame.f_code.co_name == "penalty" and frame.f_locals.get("self") is model
+        for frame, _ in traceback.walk_stack(inspect.currentframe())
+    )
+
+
 def total_penalty(model: nnx.Module, length: int) -> Float[Array, ""]:
-    """The sum of `penalty(length)` over a model's layers, each counted once."""
-    layers = outermost(model, "penalty").values()
+    """The sum of `penalty(length)` over a model's layers, each counted once.
+
+    A module with a `penalty` speaks for the layers inside it. Called from within that method,
+    this gives their sum.
+    """
+    layers = outermost(model, "penalty", itself=not _is_inside_penalty_of(model)).values()
     return sum((layer.penalty(length) for layer in layers), jnp.zeros(()))

@@ -1,6 +1,7 @@
 """The positive-definite Toeplitz layer."""
 
 import functools
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,19 +19,33 @@ from structured_mixers.layers.base import Activations, Layer, value
 from structured_mixers.toeplitz import MAX_MODES, RESIDUAL_METHODS
 
 INITIAL_NOISE = 0.05
+INITIAL_PEAK_GAIN = 2.0
 
 
-def _coefficients(u: Array, power: float, eps: float, complex_modes: bool) -> Array:
-    return toeplitz.coefficients(_to_complex(u) if complex_modes else u, power=power, eps=eps)
+class _Form(NamedTuple):
+    power: float
+    eps: float
+    complex_modes: bool
+    causal: bool
+    normalize: bool
+
+    def coefficients(self, u: Array) -> Array:
+        modes = _to_complex(u) if self.complex_modes else u
+        return toeplitz.coefficients(modes, power=self.power, eps=self.eps)
+
+    def symbol(self, scale: Array, u: Array) -> tuple[Array, Array]:
+        c = self.coefficients(u)
+        if not self.normalize:
+            return scale, c
+        return toeplitz.f0_for_norm(c, jax.nn.softplus(scale), causal=self.causal), c
+
+    def causal_kernel(self, scale: Array, u: Array, *, taps: int) -> Array:
+        return toeplitz.causal_kernel(*self.symbol(scale, u), taps)
 
 
 def _to_complex(pairs: Array) -> Array:
     pairs = pairs.astype(arrays.working_dtype(pairs))
     return lax.complex(pairs[..., 0::2], pairs[..., 1::2])
-
-
-def _causal_kernel(f0: Array, u: Array, *, form: tuple[float, float, bool], taps: int) -> Array:
-    return toeplitz.causal_kernel(f0, _coefficients(u, *form), taps)
 
 
 def gain_diagnostics(smallest: Array, largest: Array) -> dict[str, Array]:
@@ -44,6 +59,8 @@ class ToeplitzMixer(Layer):
     Args:
         causal: False mixes both ways, so in a next-token model it would read the answer.
         max_lag: drops longer lags, and with them the guarantee. Streaming needs it.
+        normalize: scales each kernel to unit energy, then applies a learned gain, so that its
+            shape cannot change its size. False learns f0 itself.
         eps: a large one lets far modes learn as fast as near ones.
         complex_modes: complex c. Neighbouring channels are then real and imaginary parts.
         penalty_kind: "budget" (Q), "residual" (R) or None. Both describe the symmetric T, also
@@ -62,6 +79,7 @@ class ToeplitzMixer(Layer):
         causal: bool,
         rngs: nnx.Rngs,
         max_lag: int | None = None,
+        normalize: bool = True,
         power: float = 1.0,
         eps: float = 0.0,
         complex_modes: bool = False,
@@ -77,6 +95,7 @@ class ToeplitzMixer(Layer):
         super().__init__(features, heads, dtype, param_dtype, precision)
         checks.count("modes", modes, 1, MAX_MODES)
         checks.option("causal", causal, (True, False))
+        checks.option("normalize", normalize, (True, False))
         checks.option("penalty_kind", penalty_kind, ("budget", "residual", None))
         checks.option("penalty_method", penalty_method, RESIDUAL_METHODS)
         checks.option("method", method, METHODS)
@@ -88,6 +107,7 @@ class ToeplitzMixer(Layer):
         paired = not complex_modes or features // heads % 2 == 0
         checks.require(paired, "features", features, f"whole channel pairs for {heads} heads")
         self.causal, self.max_lag, self.method = causal, max_lag, method
+        self.normalize = normalize
         self.power, self.eps, self.complex_modes = power, eps, complex_modes
         self.penalty_kind, self.penalty_weight = penalty_kind, penalty_weight
         self.penalty_threshold, self.penalty_method = penalty_threshold, penalty_method
@@ -98,14 +118,16 @@ class ToeplitzMixer(Layer):
         noise = INITIAL_NOISE * jax.random.normal(rngs.params(), (1 + complex_modes, heads, modes))
         u = noise.at[0].add(order) * ((k + eps) ** power / k)[None]
         self.toeplitz_u = self._param(jnp.moveaxis(u, 0, -1).reshape(heads, -1))
-        self.toeplitz_f0 = self._param(jnp.zeros(heads))
+        # The other form's checkpoint must not load: None stops `nnx.update`, and the gain's last
+        # axis stops `nnx.merge`, which goes by position.
+        self.toeplitz_f0 = None if normalize else self._param(jnp.zeros(heads))
+        self.toeplitz_gain_logits = self._param(self._initial_logits()) if normalize else None
         if penalty_method == "slq":
             self.probe_rngs = nnx.Rngs(rngs.params())
 
     def symbol(self) -> tuple[Float[Array, "*layers heads"], Inexact[Array, "*layers heads modes"]]:
         """f0 and c, as the functions in `toeplitz` take them."""
-        f0, u = self._parameters()
-        return f0, _coefficients(u, self.power, self.eps, self.complex_modes)
+        return self._form().symbol(*self._parameters())
 
     def __call__(self, x: ArrayLike, segment_ids: ArrayLike | None = None) -> Activations:
         x = self._input(x)
@@ -168,8 +190,25 @@ class ToeplitzMixer(Layer):
         )
         return self._unpack(y, x), cache.remember(stream, self._parameters(), kernel)
 
+    def _form(self) -> _Form:
+        return _Form(self.power, self.eps, self.complex_modes, self.causal, self.normalize)
+
+    def _initial_logits(self) -> Float[Array, "heads 1"]:
+        """At unit energy, a head with a long memory would still amplify a constant many times."""
+        c = self._form().coefficients(value(self.toeplitz_u))
+        peak = toeplitz.eigenvalue_bounds(toeplitz.f0_for_norm(c, 1.0, causal=self.causal), c)[1]
+        gain = jnp.minimum(1, INITIAL_PEAK_GAIN / (jnp.sqrt(peak) if self.causal else peak))
+        return jnp.log(jnp.expm1(gain))[:, None]
+
     def _parameters(self) -> tuple[Array, Array]:
-        return value(self.toeplitz_f0), value(self.toeplitz_u)
+        """The gain's logits or f0, and u."""
+        stored: Any = self.toeplitz_gain_logits if self.normalize else self.toeplitz_f0
+        scale, u = value(stored), value(self.toeplitz_u)
+        own = (scale.ndim == u.ndim) == self.normalize
+        checks.require(
+            own, "parameters", "the other form's", f"those of normalize={self.normalize}"
+        )
+        return scale.reshape(u.shape[:-1]), u
 
     def _build(self) -> cache.Build:
         if not self.causal:
@@ -182,8 +221,7 @@ class ToeplitzMixer(Layer):
                 "this ToeplitzMixer's kernel never ends, so no fixed state can stream it exactly: "
                 "set max_lag, for training too"
             )
-        form = self.power, self.eps, self.complex_modes
-        return functools.partial(_causal_kernel, form=form, taps=self.max_lag + 1)
+        return functools.partial(self._form().causal_kernel, taps=self.max_lag + 1)
 
     def _pack(self, x: Array) -> Array:
         return _to_complex(x) if self.complex_modes else x

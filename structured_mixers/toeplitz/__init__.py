@@ -9,6 +9,7 @@ from structured_mixers.toeplitz.spectrum import (
     diagnostics,
     eigenvalue_bounds,
     extreme_eigenvalues,
+    f0_for_norm,
     log_spectrum,
     truncation_bound,
 )
@@ -25,6 +26,7 @@ __all__ = [
     "diagnostics",
     "eigenvalue_bounds",
     "extreme_eigenvalues",
+    "f0_for_norm",
     "log_likelihood",
     "log_spectrum",
     "logdet",

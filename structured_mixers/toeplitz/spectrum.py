@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from structured_mixers._core import checks, sharding
+from structured_mixers._core import accurate, checks, sharding
 from structured_mixers.toeplitz import symbol
 from structured_mixers.toeplitz.logdet import residual, tridiagonalise
 
@@ -35,6 +35,31 @@ def eigenvalue_bounds(f0: ArrayLike, c: ArrayLike) -> Pair:
     # The most that f can overshoot between grid points, given its curvature.
     margin = (symbol.index(c, 1) ** 2 * jnp.abs(c)).sum(-1) * (math.pi / points) ** 2
     return jnp.exp(f.min(-1) - margin), jnp.exp(f.max(-1) + margin)
+
+
+@sharding.on_any_mesh
+def f0_for_norm(c: ArrayLike, norm: ArrayLike, *, causal: bool) -> Float[Array, "*batch"]:
+    """The f0 at which the mean of e^f (causal) or of e^2f (two-way) is norm^2.
+
+    Args:
+        c: Fourier coefficients 1 ... K of the log-spectrum.
+        norm: The Euclidean norm that the kernel is to have, over all of its lags.
+        causal: Which form's kernel is meant.
+
+    Returns:
+        f0, with the leading axes of `c`.
+    """
+    norm, c = symbol.check(checks.parameter("norm", norm), c)
+    checks.option("causal", causal, (True, False))
+    checks.domain(norm > 0, "norm", "norm > 0")
+    return _f0_for_norm(c, norm, 1 if causal else 2)
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _f0_for_norm(c: Array, norm: Array, power: int) -> Array:
+    # Only lag 0 is wanted, which aliasing reaches last.
+    log_energy = symbol.log_energy(power * c, symbol.grid_size(c.shape[-1]) // 2)
+    return checks.nan_unless(norm > 0, (2 * accurate.log(norm) - log_energy) / power)
 
 
 @sharding.on_any_mesh

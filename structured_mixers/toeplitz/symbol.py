@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Complex, Float, Inexact
 
-from structured_mixers._core import arrays, checks, sharding
+from structured_mixers._core import accurate, arrays, checks, sharding
 
 MAX_MODES = 2**16
 
@@ -75,6 +75,11 @@ def series(c: Array, size: int) -> Complex[Array, "*batch size"]:
 def centred_log_spectrum(c: Array, size: int) -> Float[Array, "*batch size"]:
     """f - f0 at `size` equally spaced angles."""
     return 2 * series(c, size).real
+
+
+def log_energy(c: Array, size: int) -> Float[Array, "*batch"]:
+    """The log of the mean of e^(f - f0) over `size` angles: the causal kernel's squared norm."""
+    return accurate.logsumexp(centred_log_spectrum(c, size))[..., 0] - math.log(size)
 
 
 def has_decayed(fourier: Array, modes: int, scale: Array) -> Bool[Array, "*batch"]:
