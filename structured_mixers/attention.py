@@ -10,7 +10,15 @@ from jax import lax
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float
 
-from structured_mixers._core import Precision, arrays, checks, segments, sharding, streaming
+from structured_mixers._core import (
+    Precision,
+    arrays,
+    checks,
+    isolation,
+    segments,
+    sharding,
+    streaming,
+)
 from structured_mixers.conv import skew, windows
 
 USUAL_CHUNK = 64
@@ -36,7 +44,7 @@ def local_attention(
     query, key, value, bias = _check(query, key, value, bias)
     ids = segments.check(segment_ids, query)
     ids = jnp.ones(query.shape[:-1], jnp.int32) if ids is None else ids
-    return _attend(query, key, value, bias, ids, precision)
+    return _attend_apart(query, key, value, bias, ids, segment_ids is not None, precision)
 
 
 def init_state(
@@ -64,11 +72,14 @@ def step(
     length, history = query.shape[-2], bias.shape[1] - 1
     streaming.check(state, query, (2, history, query.shape[-1]))
     chunk = streaming.read(state.cursor, segment_ids, query)
-    new = jnp.stack([segments.clear_padding(v, chunk.ids) for v in (key, value)], axis=-3)
-    memory = jnp.concatenate([state.memory, new.astype(state.memory.dtype)], axis=-2)
+    key, value = (
+        jnp.concatenate([old, segments.clear_padding(new, chunk.ids).astype(old.dtype)], axis=-2)
+        for old, new in zip(jnp.unstack(state.memory, axis=-3), (key, value), strict=True)
+    )
     ids = streaming.ids_with_history(state.cursor, chunk, history)
-    y = _attend(query, memory[..., 0, :, :], memory[..., 1, :, :], bias, ids, precision)
-    return y, streaming.State(memory[..., length:, :], chunk.cursor)
+    y = _attend_apart(query, key, value, bias, ids, segment_ids is not None, precision)
+    kept = [streaming.latest_sequence(v[..., length:, :], chunk.cursor) for v in (key, value)]
+    return y, streaming.State(jnp.stack(kept, axis=-3), chunk.cursor)
 
 
 def _check(
@@ -108,7 +119,25 @@ def weighted_values(
     return jnp.where(visible.any(-1, keepdims=True), y, 0).astype(value.dtype)
 
 
-@functools.partial(jax.jit, static_argnums=5)
+@functools.partial(jax.jit, static_argnums=(5, 6))
+def _attend_apart(
+    query: Array,
+    key: Array,
+    value: Array,
+    bias: Array,
+    ids: Array,
+    packed: bool,
+    precision: Precision,
+) -> Array:
+    earlier = key.shape[-2] - query.shape[-2]
+
+    def attend(query: Array, key: Array, value: Array) -> Array:
+        return _attend(query[..., earlier:, :], key, value, bias, ids, precision)
+
+    signals = arrays.pad(query, earlier, 0, -2), key, value
+    return isolation.isolated(attend, signals, bias, ids if packed else None, True)
+
+
 def _attend(
     query: Array, key: Array, value: Array, bias: Array, ids: Array, precision: Precision
 ) -> Array:

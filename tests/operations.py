@@ -60,6 +60,7 @@ OPERATIONS = {
     "gkp.grow": (lambda lags: gkp.grow(gkp.near_binomial(lags, 8), 8, 16), F0),
     "gkp.diagnostics": (gkp.diagnostics, (2, 16)),
     "toeplitz.column": (lambda f0, u: toeplitz.column(f0, toeplitz.coefficients(u), 32), F0, C),
+    "toeplitz.f0_for_norm": (lambda c, norm: toeplitz.f0_for_norm(c, norm, causal=True), C, F0),
     "toeplitz.causal_kernel": (lambda f0, c: toeplitz.causal_kernel(f0, c, 32), F0, C),
     "toeplitz.apply causal": (lambda *a: toeplitz.apply(*a, causal=True), X, F0, C),
     "toeplitz.apply complex": (

@@ -110,6 +110,14 @@ def test_packed_sequences_match_separate_runs_and_padding_reaches_nothing(rng, n
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradients))
     assert not gradients[1][ids == 0].any()
 
+    # A bad token spoils its own sequence and the parameters' gradients, and nothing else.
+    others = np.r_[:3, 6:10]
+    for bad in (np.nan, np.inf):
+        (spoiled, dx), spoiled_y = run(layer, np.where(np.arange(10)[:, None] == 4, bad, x))
+        np.testing.assert_array_equal(spoiled_y[:, others], y[:, others])
+        np.testing.assert_array_equal(dx[:, others], gradients[1][:, others])
+        assert all(np.isnan(v).any() for v in (spoiled_y, dx, *jax.tree.leaves(spoiled)))
+
 
 @pytest.mark.parametrize("name", STREAMING)
 @pytest.mark.both_paths
@@ -117,14 +125,18 @@ def test_chunks_of_any_size_match_the_parallel_pass(rng, name):
     layer, x = build(name), normal(rng, 3, 48, FEATURES)
     left_padded, restarted = [0] * 5 + [7] * 43, [1] * 2 + [2] * 20 + [0] + [2] * 9 + [1] * 16
     ids = np.array([[1] * 48, left_padded, restarted])
-    dirty = np.where(ids[..., None], x, np.nan)
+    spoiled = np.zeros(ids.shape, bool)
+    spoiled[2, np.r_[1, 31]] = True  # Each is the last token of its sequence.
+    dirty = np.where(((ids == 0) | spoiled)[..., None], np.nan, x)
     first = state = layer.init_state(3)
     outputs, start = [], 0
     for size in (1, 1, 20, 1, 1, 20, 1, 1, 1, 1):
         chunk = slice(start, start := start + size)
         y, state = step(layer, dirty[:, chunk], state, ids[:, chunk] if start < 46 else None)
         outputs.append(y)
-    assert_close(np.concatenate(outputs, 1), call(layer, x, ids))
+    y = np.concatenate(outputs, 1)
+    assert_close(y[~spoiled], call(layer, x, ids)[~spoiled])
+    assert np.isnan(y[spoiled]).all()
     assert jax.tree.map(jnp.shape, state) == jax.tree.map(jnp.shape, first)
     assert all(len(leaf) == 3 for leaf in jax.tree.leaves(state))
 

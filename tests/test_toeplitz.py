@@ -11,7 +11,7 @@ import scipy.stats
 from jax.test_util import check_grads
 from reference import assert_close, normal
 
-from structured_mixers import toeplitz
+from structured_mixers import conv, toeplitz
 from structured_mixers.toeplitz import product
 
 pytestmark = pytest.mark.usefixtures("strict")
@@ -136,6 +136,73 @@ def test_solve_gives_nan_where_float32_cannot(rng):
     x = toeplitz.solve(normal(rng, 200, 2), np.zeros(2), np.array([[0.5], [8.0]]), causal=False)
     assert np.isfinite(x[:, 0]).all()
     assert np.isnan(x[:, 1]).all()
+
+
+def wild_modes(rng, heads, modes):
+    """From mild to far beyond float32, of one sign or mixed, and decaying or not."""
+    u = normal(rng, heads, modes) * rng.choice([0, 1], (heads, 1)) + rng.choice([-1, 1], (heads, 1))
+    u /= np.arange(1, modes + 1) ** rng.choice([0.0, 1.0], (heads, 1))
+    return (u / np.abs(u).sum(1, keepdims=True) * np.geomspace(0.5, 20, heads)[:, None]).astype(
+        "f4"
+    )
+
+
+@both_forms
+@pytest.mark.parametrize(("modes", "length"), [(1, 64), (24, 40)])
+def test_a_solve_gives_back_what_was_applied_or_nan(rng, causal, modes, length):
+    f0, c, x = normal(rng, 60), wild_modes(rng, 60, modes), normal(rng, 2, length, 60)
+    x[1] = 1
+    y = reference.mix(reference.toeplitz_matrices(f0, c, length, causal), x).astype(np.float32)
+    error = np.abs(toeplitz.solve(y, f0, c, causal=causal) - x).max(1) / np.abs(x).max(1)
+    assert np.isfinite(error[:, :20]).all()
+    assert np.isnan(error).any()
+    assert np.nanmax(error[0]) <= 1e-3
+    assert np.nanmax(error[1]) <= 1e-2
+
+
+def test_an_unfinished_solve_is_nan(rng):
+    y, c = normal(rng, 64, 1), np.array([[1.5, 0.5]])
+    assert np.isnan(toeplitz.solve(y, np.zeros(1), c, causal=False, max_iterations=1)).all()
+
+
+@pytest.mark.parametrize("length", [8, 64])
+@pytest.mark.both_paths
+def test_a_huge_spectrum_does_not_swamp_the_first_lags(length):
+    f0, c, impulse = jnp.zeros(1), jnp.full((1, 64), 0.5), jnp.eye(length, 1)
+    expected = reference.causal_kernel(0, c[0], length)
+    streamed, _ = conv.step(
+        impulse, toeplitz.causal_kernel(f0, c, length), conv.init_state((), 1, length)
+    )
+    y, pull = jax.vjp(lambda c: toeplitz.apply(impulse, f0, c, causal=True), c)
+    np.testing.assert_allclose([y[:, 0], streamed[:, 0]], [expected] * 2, 1e-5)
+    np.testing.assert_allclose(pull(jnp.eye(length, 1, -1))[0], np.eye(1, 64), atol=1e-3)
+
+
+@both_forms
+@pytest.mark.parametrize(("modes", "length"), [(1, 101), (24, 40)])
+def test_every_lag_is_right_or_refused(rng, causal, modes, length):
+    f0, c = normal(rng, 60), wild_modes(rng, 60, modes)
+    build = toeplitz.causal_kernel if causal else toeplitz.column
+    lags = np.asarray(jax.jit(build, static_argnums=2)(f0, c, length))
+    given = np.isfinite(lags[:, 0])
+    expected = reference.toeplitz_matrices(f0, c, length, causal)[:, :, 0]
+    scale = np.maximum(np.abs(expected), np.exp(np.maximum(f0 / (1 + causal), 0))[:, None])
+    assert given[:30].all()
+    assert np.isnan(lags[~given]).all()
+    assert (np.abs(lags - expected) <= 2e-3 * scale)[given].all()
+
+
+def test_swamped_lags_are_an_error_when_concrete_and_nan_when_traced():
+    def apply(c):
+        return toeplitz.apply(jnp.eye(256, 1), jnp.zeros(1), c, causal=True)[1, 0]
+
+    c = jnp.full((1, 64), 0.5)
+    for call in (lambda: apply(c), lambda: toeplitz.column(0.0, [10.0], 101)):
+        with pytest.raises(ValueError, match="c: expected a kernel whose small lags outlast"):
+            call()
+    value, gradient = jax.jit(jax.value_and_grad(apply))(c)
+    assert np.isnan(value)
+    assert np.isnan(gradient).all()
 
 
 @pytest.mark.parametrize("packed", [False, True])

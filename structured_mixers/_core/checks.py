@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool
+from jaxtyping import Array, ArrayLike, Bool
 
 from structured_mixers._core.arrays import with_rank, working_dtype
 
@@ -55,7 +55,7 @@ def broadcasts(name: str, shape: tuple[int, ...], target: tuple[int, ...]) -> No
     require(fits, name, f"shape {shape}", f"a shape that broadcasts to {target}")
 
 
-def domain(valid: Bool[Array, "..."], name: str, expected: str) -> None:
+def domain(valid: Bool[ArrayLike, "..."], name: str, expected: str) -> None:
     """Raise if `valid` is concrete and false anywhere. Traced callers return NaN instead."""
     if not isinstance(valid, jax.core.Tracer) and not np.all(valid):
         index = tuple(np.argwhere(~np.asarray(valid))[0].tolist())

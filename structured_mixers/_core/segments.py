@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Integer
 
@@ -14,7 +15,8 @@ def check(segment_ids: Any, x: Array) -> Integer[Array, "*batch length"] | None:
     """Validate ids for `x[..., length, channels]` and broadcast them over its leading axes."""
     if segment_ids is None:
         return None
-    ids = jnp.asarray(segment_ids)
+    on_host = not any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(segment_ids))
+    ids = _without_wrapping(np.asarray(segment_ids)) if on_host else jnp.asarray(segment_ids)
     whole = jnp.issubdtype(ids.dtype, jnp.integer) or ids.dtype == bool
     checks.require(whole, "segment_ids", ids.dtype, "an integer or boolean dtype")
     length = x.shape[-2]
@@ -24,6 +26,20 @@ def check(segment_ids: Any, x: Array) -> Integer[Array, "*batch length"] | None:
     ids = ids.astype(jnp.int32) if ids.dtype == bool else ids
     checks.domain(ids >= 0, "segment_ids", "ids >= 0, with 0 for padding")
     return jnp.broadcast_to(ids, x.shape[:-1])
+
+
+def _without_wrapping(given: np.ndarray) -> Array:
+    ids = given.astype(jax.dtypes.canonicalize_dtype(given.dtype))
+    checks.domain(ids == given, "segment_ids", f"ids that fit in {ids.dtype}")
+    return jnp.asarray(ids)
+
+
+def as_int32(ids: Integer[Array, "*batch length"]) -> Integer[Array, "*batch length"]:
+    """A traced id that does not fit turns negative, which gives NaN."""
+    narrow = ids.astype(jnp.int32)
+    fits = (narrow.astype(ids.dtype) == ids) & (narrow >= 0)
+    checks.domain(fits, "segment_ids", "ids that fit in int32")
+    return jnp.where(fits, narrow, -1)
 
 
 def starts(ids: Integer[Array, "*batch length"]) -> Bool[Array, "*batch length"]:

@@ -11,9 +11,12 @@ from structured_mixers._core import arrays, checks, segments
 
 Batch = int | tuple[int, ...]
 
+# A count that passes this steps back by half of it, which is beyond any kernel's reach.
+MOST_COUNTED = 2**30
+
 
 class Cursor(NamedTuple):
-    """The id of each row's last token, and how many tokens its run has had."""
+    """The id of each row's last token, and how many tokens its run has had, up to a limit."""
 
     segment: Int[Array, "*batch"]
     count: Int[Array, "*batch"]  # type: ignore[assignment]
@@ -51,21 +54,38 @@ def check(state: State, x: Array, memory: tuple[int, ...]) -> None:
     checks.require(holds, "state", state.memory.dtype, f"a state made with dtype={dtype}")
 
 
-def read(cursor: Cursor, segment_ids: Any, x: Array) -> Chunk:
-    """Place the chunk `x`. Without ids it continues each row's sequence, or starts one."""
+def read(cursor: Cursor, segment_ids: Any, x: Array, period: int = 1) -> Chunk:
+    """Place the chunk `x`. Without ids it continues each row's sequence, or starts one.
+
+    However long a sequence runs, its positions stay right modulo `period`.
+    """
     ids = segments.check(segment_ids, x)
     if ids is None:
         ids = jnp.broadcast_to(jnp.maximum(cursor.segment, 1)[..., None], x.shape[:-1])
-    ids = ids.astype(jnp.int32)
+    ids = segments.as_int32(ids)
     positions = segments.positions(ids)
-    in_first_run = positions == jnp.broadcast_to(jnp.arange(ids.shape[-1]), ids.shape)
+    in_first_run = positions == jnp.broadcast_to(
+        jnp.arange(ids.shape[-1], dtype=jnp.int32), ids.shape
+    )
     continues = in_first_run & (ids == cursor.segment[..., None])
-    positions += jnp.where(continues, cursor.count[..., None], 0)
+    count = cursor.count - jnp.where(
+        cursor.count > MOST_COUNTED, MOST_COUNTED // 2 // period * period, 0
+    )
+    positions += jnp.where(continues, count[..., None], 0)
     return Chunk(ids, positions, Cursor(ids[..., -1], positions[..., -1] + 1))
 
 
 def ids_with_history(cursor: Cursor, chunk: Chunk, history: int) -> Int[Array, "*batch window"]:
     """Ids for `history` remembered tokens and the chunk. Earlier sequences count as padding."""
-    age = jnp.broadcast_to(jnp.arange(history, 0, -1), (*cursor.count.shape, history))
-    remembered = jnp.where(age <= cursor.count[..., None], cursor.segment[..., None], 0)
+    remembered = jnp.where(_in_sequence(cursor, history), cursor.segment[..., None], 0)
     return jnp.concatenate([remembered, chunk.ids], axis=-1)
+
+
+def latest_sequence(tokens: Array, cursor: Cursor) -> Array:
+    """`tokens[..., length, channels]`, which end at the cursor, with earlier sequences zeroed."""
+    return jnp.where(_in_sequence(cursor, tokens.shape[-2])[..., None], tokens, 0)
+
+
+def _in_sequence(cursor: Cursor, history: int) -> Array:
+    age = jnp.broadcast_to(jnp.arange(history, 0, -1, jnp.int32), (*cursor.count.shape, history))
+    return age <= cursor.count[..., None]

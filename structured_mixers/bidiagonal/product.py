@@ -9,7 +9,7 @@ from jax import lax
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float, Inexact
 
-from structured_mixers._core import Precision, arrays, checks, segments, sharding
+from structured_mixers._core import Precision, arrays, checks, isolation, segments, sharding
 from structured_mixers.bidiagonal import bands, factors
 from structured_mixers.bidiagonal.factors import Gates, Line
 from structured_mixers.conv import banded_product
@@ -175,18 +175,18 @@ def _apply(
     dtype = arrays.working_dtype(x.real, lower)
     lower, upper = lower.astype(dtype), upper.astype(dtype)
     start = sharding.varying_like(split_heads(segments.clear_padding(x, ids), lower), lower, upper)
-    if method == "sweep":
-        h = _sweep(start, lower, upper, line)
-    else:
-        multiply = functools.partial(
-            _by_band,
-            line=line,
-            ids=ids,
-            associative=method == "associative_scan",
-            precision=precision,
-        )
-        operand = arrays.operand_dtype(precision, x, lower)
-        h = _by_groups(multiply, start, operand, lower, upper, line)
+    operand, associative = arrays.operand_dtype(precision, x, lower), method == "associative_scan"
+    by_band = functools.partial(
+        _by_band, line=line, ids=ids, associative=associative, precision=precision
+    )
+
+    def multiply(h: Array, lower: Gates, upper: Gates) -> Array:
+        if method == "sweep":
+            return _sweep(h, lower, upper, line)
+        return _by_groups(by_band, h, operand, lower, upper, line)
+
+    causal = factors.reach(lower, upper, boundary)[1] == 0 and boundary != "periodic"
+    h = isolation.isolated(multiply, (start, lower, upper), (), ids, causal)
     return segments.clear_padding(blend(start, h, gate).reshape(x.shape), ids).astype(x.dtype)
 
 

@@ -7,7 +7,15 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Inexact
 
-from structured_mixers._core import Precision, arrays, checks, segments, sharding, streaming
+from structured_mixers._core import (
+    Precision,
+    arrays,
+    checks,
+    isolation,
+    segments,
+    sharding,
+    streaming,
+)
 from structured_mixers.bidiagonal import factors, product, scans
 
 Output = Inexact[Array, "*batch length channels"]
@@ -159,8 +167,10 @@ def recur(
     decay, gain = (v[..., None].astype(signal.dtype) for v in (decay, gain))
     matrix = None if matrix is None else matrix.astype(signal.dtype)
     carried = state.memory.reshape(signal[..., :1, :, :].shape).astype(signal.dtype)
+    carried = jnp.where(chunk.positions[..., :1, None, None] == 0, 0, carried)
     carried = decay[..., :1, :, :] * scans.times(matrix, carried, precision)
     drive = gain * signal + arrays.pad(carried, 0, x.shape[-2] - 1, scans.TIME)
-    h = scans.solve(decay, drive, matrix, method, precision).reshape(x.shape)
+    solve = functools.partial(scans.solve, matrix=matrix, method=method, precision=precision)
+    h = isolation.isolated(solve, (decay, drive), matrix, ids, True).reshape(x.shape)
     memory = h[..., -1, :].astype(state.memory.dtype)
     return segments.clear_padding(h, ids).astype(x.dtype), streaming.State(memory, chunk.cursor)

@@ -47,12 +47,13 @@ def _step(
 ) -> tuple[Array, Array]:
     start = product.split_heads(segments.clear_padding(x, chunk.ids), lower)
     start = sharding.varying_like(start, lower, memory)
-    lower = jnp.where((chunk.positions == 0)[..., None, None], 0, lower)
+    first = (chunk.positions == 0)[..., None, None]
+    lower = jnp.where(first, 0, lower)
 
     def multiply(h: Array, factor: tuple[Array, Array]) -> tuple[Array, Array]:
         moved, remembered = factor
         before = remembered.reshape(h[..., :1, :, :].shape).astype(h.dtype)
-        previous = jnp.concatenate([before, h[..., :-1, :, :]], axis=-3)
+        previous = jnp.where(first, 0, jnp.concatenate([before, h[..., :-1, :, :]], axis=-3))
         last = h[..., -1, :, :].reshape(remembered.shape).astype(remembered.dtype)
         return product.blend(h, previous, moved), last
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Inexact, Integer
 
-from structured_mixers._core import Precision, arrays, checks, segments, sharding
+from structured_mixers._core import Precision, arrays, checks, isolation, segments, sharding
 from structured_mixers.conv import primitive
 from structured_mixers.conv.select import METHODS
 
@@ -51,7 +51,17 @@ def convolve(
     x = checks.activations("x", x, kernel.shape[0])
     checks.count("ahead", ahead, 0, kernel.shape[1] - 1)
     checks.option("method", method, METHODS)
-    return banded_product(x, kernel, segments.check(segment_ids, x), ahead, method, precision)
+    return _convolve(x, kernel, segments.check(segment_ids, x), ahead, method, precision)
+
+
+@functools.partial(jax.jit, static_argnums=(3, 4, 5))
+def _convolve(
+    x: Array, kernel: Array, ids: Array | None, ahead: int, method: str, precision: Precision
+) -> Array:
+    def multiply(x: Array) -> Array:
+        return banded_product(x, kernel, ids, ahead, method, precision)
+
+    return isolation.isolated(multiply, (x,), kernel, ids, not ahead)
 
 
 def check_kernel(value: ArrayLike) -> Inexact[Array, "heads taps"]:

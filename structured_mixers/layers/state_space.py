@@ -68,7 +68,9 @@ class BidiagonalSSM(Layer):
         leak_logits, roots = initial_leaks(heads)
         roots = roots if leak else np.ones_like(roots)
         logits = initial_logits(rngs, (state_size, heads, num_lower + num_upper))
-        self.bidiagonal_logits = self._param(logits + np.log(roots)[None, :, None])
+        self.bidiagonal_logits = self._param(
+            logits + np.log(roots, dtype=logits.dtype)[None, :, None]
+        )
         if leak:
             self.bidiagonal_leak_logits = self._param(jnp.asarray(leak_logits))
         self.inputs = self._linear(features, heads * state_size, rngs, use_bias=False)
@@ -111,5 +113,6 @@ class BidiagonalSSM(Layer):
         lower, upper = self._gates()
         return bidiagonal.diagnostics(lower, upper, self.state_size, boundary=self.boundary)
 
-    def _gates(self) -> list[Array]:
-        return jnp.split(jax.nn.sigmoid(value(self.bidiagonal_logits)), [self.num_lower], axis=-1)
+    def _gates(self) -> tuple[Array, Array]:
+        gates = jax.nn.sigmoid(value(self.bidiagonal_logits))
+        return gates[..., : self.num_lower], gates[..., self.num_lower :]

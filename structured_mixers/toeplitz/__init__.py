@@ -2,6 +2,7 @@
 
 from structured_mixers.toeplitz.gaussian import log_likelihood, sample
 from structured_mixers.toeplitz.inverse import solve
+from structured_mixers.toeplitz.kernels import causal_kernel, column
 from structured_mixers.toeplitz.logdet import METHODS as RESIDUAL_METHODS
 from structured_mixers.toeplitz.logdet import logdet, penalty, residual
 from structured_mixers.toeplitz.product import apply
@@ -13,7 +14,7 @@ from structured_mixers.toeplitz.spectrum import (
     log_spectrum,
     truncation_bound,
 )
-from structured_mixers.toeplitz.symbol import MAX_MODES, budget, causal_kernel, coefficients, column
+from structured_mixers.toeplitz.symbol import MAX_MODES, budget, coefficients
 
 __all__ = [
     "MAX_MODES",

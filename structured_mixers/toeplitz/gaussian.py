@@ -9,8 +9,12 @@ from jaxtyping import Array, ArrayLike, Float, Inexact, PRNGKeyArray
 from scipy.fft import next_fast_len
 
 from structured_mixers._core import Precision, arrays, checks, segments, sharding
-from structured_mixers.toeplitz import inverse, product, symbol
+from structured_mixers.conv import METHODS
+from structured_mixers.toeplitz import inverse, kernels, product, symbol
 from structured_mixers.toeplitz.logdet import logdet, packed_volume
+
+# The density sums over all frequencies, and only the weakest are solved this badly.
+SOLVE_TOLERANCE = 1e-2
 
 
 @sharding.on_any_mesh
@@ -29,11 +33,11 @@ def log_likelihood(
     If `y` or `c` is complex, the process is circularly symmetric complex.
     """
     y, f0, c = product.check_operands("y", y, f0, c)
+    checks.option("method", method, METHODS)
     ids = segments.check(segment_ids, y)
     y = segments.clear_padding(y.astype(arrays.working_dtype(y, c)), ids)
-    whitened = inverse.solve(
-        y, f0, c, causal=False, segment_ids=ids, method=method, precision=precision
-    )
+    options = False, method, precision, inverse.MAX_ITERATIONS, SOLVE_TOLERANCE
+    whitened = inverse.solve_within(y, f0, c, ids, *options)
     # The Gaussian's constant is one more factor of the spectrum.
     shifted = f0 + math.log(math.pi if jnp.iscomplexobj(y) else 2 * math.pi)
     if ids is None:
@@ -76,7 +80,7 @@ def _sample(key: Array, f0: Array, c: Array, shape: tuple[int, ...]) -> Array:
     heads, modes = c.shape
     size = next_fast_len(length + symbol.grid_size(modes) // 2)
     amplitude = jnp.exp((f0[:, None] + symbol.centred_log_spectrum(c, size)) / 2)
-    amplitude = checks.nan_unless(jnp.isfinite(symbol.kernel(f0, c, 1, False)), amplitude)
+    amplitude = checks.nan_unless(jnp.isfinite(kernels.build(f0, c, 1, False).lags), amplitude)
     noise = jax.random.normal(key, (math.prod(batch), heads, channels // heads, size), c.dtype)
     spectrum = jnp.fft.ifft(noise)
     draws = jnp.fft.fft(spectrum * amplitude[None, :, None].astype(spectrum.dtype))[..., :length]

@@ -9,11 +9,14 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Inexact
 
-from structured_mixers._core import Precision, arrays, checks, segments, sharding
+from structured_mixers._core import Precision, arrays, checks, isolation, segments, sharding
 from structured_mixers.conv import METHODS
-from structured_mixers.toeplitz import product, symbol
+from structured_mixers.toeplitz import kernels, product, symbol
 
 Operator = Callable[[Array], Array]
+
+MAX_ITERATIONS = 500
+TOLERANCE = 1e-3
 
 
 @sharding.on_any_mesh
@@ -26,46 +29,57 @@ def solve(
     segment_ids: ArrayLike | None = None,
     method: str = "auto",
     precision: Precision = None,
-    max_iterations: int = 500,
+    max_iterations: int = MAX_ITERATIONS,
 ) -> Inexact[Array, "*batch length channels"]:
     """The inverse of `apply`.
 
     The causal form's inverse is the causal form of -f. The symmetric form is solved by conjugate
-    gradients, preconditioned with T(e^-f) and differentiated implicitly. Its error is about
-    eps * exp(max f - min f); a channel that cannot be solved to eps^(1/3) comes back as NaN.
+    gradients, preconditioned with T(e^-f) and differentiated implicitly. A head comes back as NaN
+    if rounding would move its solution by about 1e-3 of its size, and so does a channel that is
+    not that close after `max_iterations`.
     """
     y, f0, c = product.check_operands("y", y, f0, c)
     checks.option("causal", causal, (True, False))
     checks.option("method", method, METHODS)
     checks.count("max_iterations", max_iterations)
-    if causal:
-        # An inverse magnifies the rounding of its kernel, so that is never bfloat16.
-        wide = y.astype(arrays.working_dtype(y))
-        x = product.apply(
-            wide, -f0, -c, causal=True, segment_ids=segment_ids, method=method, precision=precision
-        )
-        return x if jnp.iscomplexobj(c) else x.astype(y.dtype)
-    return _solve(y, f0, c, segments.check(segment_ids, y), method, precision, max_iterations)
+    ids = segments.check(segment_ids, y)
+    return solve_within(y, f0, c, ids, causal, method, precision, max_iterations, TOLERANCE)
 
 
-@functools.partial(jax.jit, static_argnums=(4, 5, 6))
-def _solve(
+@functools.partial(jax.jit, static_argnums=(4, 5, 6, 7, 8))
+def solve_within(
     y: Array,
     f0: Array,
     c: Array,
     ids: Array | None,
+    causal: bool,
     method: str,
     precision: Precision,
     max_iterations: int,
+    tolerance: float,
 ) -> Array:
     y = sharding.varying_like(y, f0, c)
     f0, c = sharding.varying_like(f0, y), sharding.varying_like(c, y)
+    direct, inverse = (product.kernel_within(s * f0, s * c, y.shape[-2], causal) for s in (1, -1))
+    # Each side magnifies the other's rounding. A small residual would not show that.
+    error = direct.rounding * kernels.norm(inverse.lags) + inverse.rounding * kernels.norm(
+        direct.lags
+    )
+    accurate = error * (1 if causal else 2) <= tolerance
+    multiply, precondition = (
+        product.operator(kernel.lags, c.shape[-1], ids, causal, method, precision)
+        for kernel in (direct, inverse._replace(lags=checks.nan_unless(accurate, inverse.lags)))
+    )
+    # An inverse magnifies the rounding of its kernel, so that is never bfloat16.
+    b = segments.clear_padding(y.astype(arrays.working_dtype(y, c)), ids)
+    iterate = functools.partial(_iteratively, multiply, precondition, ids, max_iterations)
+    x = isolation.isolated(precondition if causal else iterate, (b,), (f0, c), ids, causal)
+    return x if jnp.iscomplexobj(c) else x.astype(y.dtype)
 
-    def operator(f0: Array, c: Array) -> Operator:
-        return product.operator(y.shape, f0, c, ids, False, None, method, precision)
 
-    multiply, precondition = operator(f0, c), operator(-f0, -c)
-
+def _iteratively(
+    multiply: Operator, precondition: Operator, ids: Array | None, max_iterations: int, b: Array
+) -> Array:
     def forward(matvec: Operator, b: Array) -> Array:
         # Sequences are independent, so each can be scaled to the same tolerance.
         scale = segments.maximum(jnp.abs(b), ids)
@@ -75,9 +89,7 @@ def _solve(
     def transposed(_: Operator, b: Array) -> Array:
         return jnp.conj(forward(multiply, jnp.conj(b)))
 
-    b = segments.clear_padding(y.astype(arrays.working_dtype(y, c)), ids)
-    x = segments.clear_padding(lax.custom_linear_solve(multiply, b, forward, transposed), ids)
-    return x if jnp.iscomplexobj(c) else x.astype(y.dtype)
+    return segments.clear_padding(lax.custom_linear_solve(multiply, b, forward, transposed), ids)
 
 
 class _Iterate(NamedTuple):
@@ -116,5 +128,6 @@ def _conjugate_gradients(
 
     zeros = jnp.zeros_like(b)
     start = _Iterate(zeros, b, zeros, jnp.ones_like(size(b)), jnp.array(0))
-    x = lax.while_loop(lambda s: unsolved(s).any() & (s.done < max_iterations), iterate, start).x
-    return checks.nan_unless(size(b - multiply(x)) <= eps ** (2 / 3) * size(b), x)
+    end = lax.while_loop(lambda s: unsolved(s).any() & (s.done < max_iterations), iterate, start)
+    # The preconditioner is nearly the inverse, so it turns what is left into the error.
+    return checks.nan_unless(size(precondition(end.residual)) <= TOLERANCE**2 * size(end.x), end.x)

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Inexact, Int
 
-from structured_mixers._core import Precision, arrays, checks, segments, sharding
+from structured_mixers._core import Precision, arrays, checks, isolation, segments, sharding
 from structured_mixers.conv import METHODS, banded_product
-from structured_mixers.toeplitz import symbol
+from structured_mixers.toeplitz import kernels, symbol
 
 REACHES_PER_MODE = (4, 8)
 # The most that skipped lags may hold, in units of rounding relative to the kernel's norm.
@@ -44,7 +44,10 @@ def apply(
     checks.option("method", method, METHODS)
     if max_lag is not None:
         checks.count("max_lag", max_lag, 0)
-    return _apply(x, f0, c, segments.check(segment_ids, x), causal, max_lag, method, precision)
+    ids = segments.check(segment_ids, x)
+    y, resolved = _apply(x, f0, c, ids, causal, max_lag, method, precision)
+    checks.domain(resolved, "c", kernels.RESOLVED)
+    return y
 
 
 def check_operands(
@@ -67,27 +70,28 @@ def _apply(
     max_lag: int | None,
     method: str,
     precision: Precision,
-) -> Array:
-    return operator(x.shape, f0, c, ids, causal, max_lag, method, precision)(x)
+) -> tuple[Array, Array]:
+    length = x.shape[-2] if max_lag is None else min(x.shape[-2], max_lag + 1)
+    kernel = kernel_within(f0, c, length, causal)
+    # Every two-way output holds the largest lag, so only causal ones can be swamped.
+    resolved = kernel.resolved if causal else jnp.isfinite(kernel.lags).all(-1)
+    lags = checks.nan_unless(resolved, kernel.lags)
+    multiply = operator(lags, c.shape[-1], ids, causal, method, precision)
+    return isolation.isolated(multiply, (x,), lags, ids, causal), resolved
+
+
+def kernel_within(f0: Array, c: Array, length: int, causal: bool) -> kernels.Kernel:
+    return kernels.build(f0, c, min(length, symbol.grid_size(c.shape[-1])), causal)
 
 
 def operator(
-    shape: tuple[int, ...],
-    f0: Array,
-    c: Array,
-    ids: Array | None,
-    causal: bool,
-    max_lag: int | None,
-    method: str,
-    precision: Precision,
+    kernel: Array, modes: int, ids: Array | None, causal: bool, method: str, precision: Precision
 ) -> Callable[[Array], Array]:
-    """The product as a function of activations of this shape, with the kernel built once."""
-    modes = c.shape[-1]
-    lags = min(shape[-2], symbol.grid_size(modes), shape[-2] if max_lag is None else max_lag + 1)
-    kernel = symbol.kernel(f0, c, lags, causal)
+    """The product with the matrix that has this first column."""
+    lags = kernel.shape[-1]
     reaches = tuple(n * modes for n in REACHES_PER_MODE if 2 * n * modes < lags)
     reaches = reaches if method == "auto" else ()
-    weights, ahead = (kernel, 0) if causal else (symbol.two_way(kernel), lags - 1)
+    weights, ahead = (kernel, 0) if causal else (kernels.two_way(kernel), lags - 1)
 
     def within(reach: int, x: Array, weights: Array) -> Array:
         start = max(0, ahead - reach)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from structured_mixers._core import accurate, checks, sharding
-from structured_mixers.toeplitz import symbol
+from structured_mixers.toeplitz import kernels, symbol
 from structured_mixers.toeplitz.logdet import residual, tridiagonalise
 
 Pair = tuple[Float[Array, "*batch"], Float[Array, "*batch"]]
@@ -78,7 +78,7 @@ def _extreme_eigenvalues(f0: Array, c: Array, length: int, steps: int) -> Pair:
     steps = min(steps, length)
     noise = jax.random.normal(jax.random.key(0), (length,), f0.dtype)
     start = jnp.broadcast_to(noise / jnp.linalg.norm(noise), (*f0.shape, 1, length)).astype(c.dtype)
-    column = symbol.kernel(jnp.zeros_like(f0), c, length, False)
+    column = kernels.build(jnp.zeros_like(f0), c, length, False).lags
     diagonal, power = (v.reshape(steps, -1).T for v in tridiagonalise(column, start, steps))
     matrices = jax.vmap(lambda d, p: jnp.diag(d) + jnp.diag(jnp.sqrt(p[:-1]), -1))(diagonal, power)
     ritz = jnp.linalg.eigvalsh(matrices, symmetrize_input=False).reshape(*f0.shape, steps)

@@ -1,9 +1,7 @@
-"""The log-spectrum f = f0 + 2 Re sum_k c_k e^(ik theta), and the kernels that it defines."""
+"""The log-spectrum f = f0 + 2 Re sum_k c_k e^(ik theta), and its values on a grid."""
 
-import functools
 import math
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Complex, Float, Inexact
@@ -86,44 +84,3 @@ def has_decayed(fourier: Array, modes: int, scale: Array) -> Bool[Array, "*batch
     """Whether the last coefficients are negligible beside `scale`, so that nothing has aliased."""
     tolerance = float(jnp.finfo(fourier.dtype).eps) ** (2 / 3)
     return jnp.abs(fourier[..., -modes:]).max(-1) <= tolerance * scale
-
-
-@functools.partial(jax.jit, static_argnums=(2, 3))
-def kernel(f0: Array, c: Array, length: int, causal: bool) -> Array:
-    """Lags 0 ... length - 1 of either form, for checked arguments."""
-    # expm1 keeps the rounding in proportion to c, and c = 0 gives exactly the identity.
-    if causal:
-        # Modes past the last lag cannot reach it and would only add rounding.
-        c = c[..., :length]
-        size = grid_size(c.shape[-1])
-        lags, log_scale = jnp.fft.fft(jnp.expm1(series(c, size))) / size, f0 / 2
-        lags = lags.at[..., 0].set(1)
-    else:
-        size = grid_size(c.shape[-1])
-        lags, log_scale = (
-            jnp.fft.fft(jnp.expm1(centred_log_spectrum(c, size)))[..., : size // 2] / size,
-            f0,
-        )
-        lags = lags.at[..., 0].set(1 + lags[..., 0].real.astype(lags.dtype))
-    valid = has_decayed(lags, c.shape[-1], jnp.abs(lags).max(-1))
-    lags = arrays.resize(lags if jnp.iscomplexobj(c) else lags.real, length)
-    return checks.nan_unless(valid, lags * jnp.exp(log_scale)[..., None].astype(lags.dtype))
-
-
-@sharding.on_any_mesh
-def column(f0: ArrayLike, c: ArrayLike, length: int) -> Inexact[Array, "*batch length"]:
-    """The first column of the positive-definite T: Fourier coefficients 0 ... length - 1 of e^f."""
-    checks.count("length", length)
-    return kernel(*check(f0, c), length, False)
-
-
-@sharding.on_any_mesh
-def causal_kernel(f0: ArrayLike, c: ArrayLike, length: int) -> Inexact[Array, "*batch length"]:
-    """Power-series coefficients of exp(f0 / 2 + sum_k c_k z^k), whose squared modulus is e^f."""
-    checks.count("length", length)
-    return kernel(*check(f0, c), length, True)
-
-
-def two_way(first_column: Array) -> Array:
-    """Lags -(n - 1) ... n - 1 of the Hermitian matrix with this first column."""
-    return jnp.concatenate([jnp.conj(first_column[..., :0:-1]), first_column], axis=-1)

@@ -8,7 +8,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from structured_mixers._core import checks, sharding
 from structured_mixers.conv import dense
-from structured_mixers.toeplitz import symbol
+from structured_mixers.toeplitz import kernels, symbol
 from structured_mixers.toeplitz.logdet import lanczos, szego
 
 METHODS = ("auto", "cholesky", "slq")
@@ -97,8 +97,8 @@ def _residual(c: Array, key: Array, length: int, method: str, probes: int, steps
 
 
 def _cholesky_volume(c: Array, length: int) -> Array:
-    column = symbol.kernel(jnp.zeros((), c.real.dtype), c, length, False)
-    factor = jnp.linalg.cholesky(dense(symbol.two_way(column)[None], length, length - 1))
+    column = kernels.build(jnp.zeros((), c.real.dtype), c, length, False).lags
+    factor = jnp.linalg.cholesky(dense(kernels.two_way(column)[None], length, length - 1))
     # Rounding in the entries moves the result by about eps * T[0, 0] * trace(inverse of T).
     probe = jax.random.rademacher(jax.random.key(0), (length,), c.real.dtype).astype(c.dtype)
     whitened = jax.scipy.linalg.solve_triangular(jax.lax.stop_gradient(factor), probe, lower=True)

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Inexact, PRNGKeyArray
 from scipy.fft import next_fast_len
 
 from structured_mixers._core import arrays, sharding
-from structured_mixers.toeplitz import symbol
+from structured_mixers.toeplitz import kernels, symbol
 
 Vectors = Inexact[Array, "*batch probes length"]
 
@@ -96,7 +96,7 @@ def log_volume(c: Array, length: int, key: PRNGKeyArray, probes: int, steps: int
     """
     batch = c.shape[:-1]
     z = jax.random.rademacher(key, (*batch, probes, length), c.real.dtype).astype(c.dtype)
-    first_column = symbol.kernel(jnp.zeros(batch, c.real.dtype), c, length, False)
+    first_column = kernels.build(jnp.zeros(batch, c.real.dtype), c, length, False).lags
     matrix = tridiagonalise(first_column, z / length**0.5, min(steps, length))
     control = (z * multiplier(arrays.resize(c, length, before=1))(z)).real.sum(-1)
     return (length * _log_quadrature(*matrix) - control).mean(-1)
