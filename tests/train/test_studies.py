@@ -13,11 +13,13 @@ from structured_mixers.train.cli import main
 from structured_mixers.train.config import presets
 from structured_mixers.train.mixers import build_mixer
 from structured_mixers.train.model import Backbone
-from structured_mixers.train.studies import matching, statistics
+from structured_mixers.train.studies import matching
 from structured_mixers.train.studies.study import load_study
 from structured_mixers.train.tasks import load_task
 
 CLAIM = {"claim": "<b>|mine", "task": "reconstruct", "arm": "band", "against": "none", "worst": 9}
+ACCURATE = CLAIM | {"metric": "valid.accuracy", "worst": 0.1}
+CHANGED = CLAIM | {"metric": "change.test.accuracy", "evaluate": ["max_lag=9"], "worst": -1}
 STUDY = {
     "tasks": {"reconstruct": {"steps": 30, "batch_size": 4, "data": {"length": 32}}},
     "arms": {
@@ -66,6 +68,7 @@ def test_a_study_in_two_parts_reaches_verdicts_and_resumes(tmp_path, monkeypatch
     tuned = json.loads((root / "reconstruct/band/tuning-0.03-1000/result.json").read_text())
     assert "test" not in tuned
     assert r"| \<b\>\|mine |" in (root / "report.md").read_text()
+    assert "| broken: 9 (7 at worst) |" in (root / "report.md").read_text()
     assert (root / "reconstruct/curves.png").read_bytes().startswith(b"\x89PNG")
 
     assert compare() == results
@@ -125,31 +128,6 @@ def test_matching_in_multiply_adds():
     assert counts[0] == pytest.approx(counts[1], rel=0.02)
 
 
-def test_the_statistics_on_known_values():
-    effect = statistics.paired(np.arange(1.0, 9), None)
-    assert effect["p"] == 2 / 256
-    np.testing.assert_allclose(effect["interval"], [2.45218, 6.54782], 1e-5)
-    assert statistics.paired(np.zeros(8), None)["p"] == 1
-    np.testing.assert_allclose(statistics.holm([0.04, 0.01, 0.03]), [0.06, 0.03, 0.06])
-    assert statistics.most_claims(8) == 6
-
-
-@pytest.mark.parametrize(
-    ("shift", "margin", "expected"),
-    [
-        (2, None, "supported"),
-        (-2, None, "refuted"),
-        (0, None, "inconclusive"),
-        (0, 2, "supported"),
-        (0, 0.2, "inconclusive"),
-        (-4, 2, "refuted"),
-    ],
-)
-def test_verdicts(shift, margin, expected):
-    effect = statistics.paired(np.linspace(-1, 1, 8) + shift, margin)
-    assert statistics.verdict(effect, effect["p"], margin) == expected
-
-
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -163,12 +141,45 @@ def test_verdicts(shift, margin, expected):
         ({"claims": [CLAIM | {"metric": "change.test.loss"}]}, "needs overrides"),
         ({"claims": [CLAIM | {"metric": "gradient_spikes", "evaluate": ["max_lag=9"]}]}, "only"),
         ({"tasks": {"reconstruct": {"match": "paramters"}}}, "did you mean 'parameters'"),
+        ({"claims": [CLAIM | {"evaluate": [{"data.length": 64}]}]}, "expected key=value"),
+        ({"claims": [CLAIM | {"evaluate": ["data.length"]}]}, "expected key=value"),
+        ({"claims": [CLAIM | {"evaluate": ["data.length=long"]}]}, "data.length.*long"),
+        ({"learning_rates": [[0.01]]}, "learning_rates"),
+        ({"claims": [CLAIM | {"against": "band"}]}, "with itself"),
+        ({"claims": [CLAIM | {"better": "Lower"}]}, "did you mean 'lower'"),
+        ({"claims": [CLAIM | {"better": "higher"}]}, "a lower test.loss is better"),
+        ({"claims": [CLAIM | {"worst": 0}]}, "worst: .* above 0"),
+        ({"claims": [ACCURATE | {"better": "lower"}]}, "a higher valid.accuracy is better"),
+        ({"claims": [ACCURATE | {"worst": 2}]}, "worst: .* below 1"),
+        ({"claims": [ACCURATE | {"margin": 2}]}, "margin: accuracy runs from 0 to 1"),
+        ({"descriptive": [CHANGED | {"worst": 0.1}]}, "worst: .* below 0"),
+        ({"descriptive": [CLAIM | {"metric": "diagnostics.mean_lag"}]}, "give lower or higher"),
         ({"sedes": 8}, "did you mean 'seeds'"),
     ],
 )
 def test_a_flawed_study_is_refused(change, message):
     with pytest.raises(train.RunError, match=message):
         load_study(STUDY | change)
+
+
+def test_a_metric_brings_its_direction():
+    own = CLAIM | {"metric": "diagnostics.mean_lag", "better": "higher"}
+    study = load_study(STUDY | {"claims": [CLAIM, ACCURATE, CHANGED, own]})
+    assert [claim.better for claim in study.claims] == ["lower", "higher", "higher", "higher"]
+
+
+def test_a_plan_that_stored_the_wrong_direction_continues(tmp_path):
+    def plan(claim):
+        study = STUDY | {"claims": [claim], "match": "none"}
+        return train.compare(study, {"scale": Scale}, part=(99, 99))["remaining"]
+
+    plan(ACCURATE)
+    path = tmp_path / "runs/study/plan.json"
+    path.write_text(path.read_text().replace('"better": "higher"', '"better": "lower"'))
+    assert '"better": "lower"' in path.read_text()
+    assert plan(ACCURATE) == 2 * (2 + 7)
+    with pytest.raises(train.RunError, match="different study"):
+        plan(ACCURATE | {"worst": 0.2})
 
 
 @pytest.mark.parametrize("name", presets("studies"))

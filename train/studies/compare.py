@@ -3,18 +3,20 @@
 import contextlib
 import dataclasses
 import json
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 from tqdm.auto import tqdm
 
 from structured_mixers.train import tasks
 from structured_mixers.train.config import flatten
 from structured_mixers.train.errors import InUse, RunError
 from structured_mixers.train.mixers import Mixers
-from structured_mixers.train.studies import matching, statistics
+from structured_mixers.train.studies import matching, measures, verdicts
 from structured_mixers.train.studies.runs import Runs
 from structured_mixers.train.studies.study import Comparison, Study, load_study
 from structured_mixers.train.workdir import differences, identity, to_json, write_whole
@@ -91,6 +93,10 @@ def _register(study: Study, arms: Arms, root: Path) -> None:
             plan[f"{task}/{arm}"]["match"] = study.match_on(task)
     if (root / "plan.json").exists():
         stored = _stored_plan(root)
+        # A metric's own direction is not the plan's to choose, whatever a stored one says.
+        for n, claim in enumerate(study.claims, 1):
+            if measures.scale(claim.metric) and f"claims.{n}.better" in stored:
+                stored[f"claims.{n}.better"] = claim.better
         if listed := differences(stored, dict(flatten(plan))):
             raise RunError(f"{root} holds a different study ({listed}): choose another workdir")
         return
@@ -112,16 +118,21 @@ def _run(arms: Arms, part: tuple[int, int]) -> int:
     return sum(not runs.finished(slot) for runs, slot in every)
 
 
-def _analyse(study: Study, arms: Arms) -> dict[str, Any]:
-    def effect(c: Comparison) -> dict[str, Any]:
-        ours, theirs = (arms[c.task, arm].scores(c) for arm in (c.arm, c.against))
-        gains = theirs - ours if c.better == "lower" else ours - theirs
-        scores = {"scores": ours.tolist(), "scores_against": theirs.tolist()}
-        return dataclasses.asdict(c) | scores | statistics.paired(gains, c.margin)
+def _outcome(comparison: Comparison, arms: Arms) -> verdicts.Outcome:
+    pair = [arms[comparison.task, arm] for arm in (comparison.arm, comparison.against)]
+    # With no limit, `scores` gives what was measured.
+    unlimited = measures.SIGNS[str(comparison.better)] * math.inf
+    ours, theirs = (runs.scores(dataclasses.replace(comparison, worst=unlimited)) for runs in pair)
+    loss = Comparison(metric="valid.loss", better="lower", worst=math.inf)
+    learned = any(np.median(runs.scores(loss)) < runs.task.trivial_loss for runs in pair)
+    return verdicts.Outcome(comparison, ours, theirs, learned)
 
-    claims = [effect(comparison) for comparison in study.claims]
-    for claim, p in zip(claims, statistics.holm([claim["p"] for claim in claims]), strict=True):
-        claim |= {"corrected_p": p, "verdict": statistics.verdict(claim, p, claim["margin"])}
+
+def _analyse(study: Study, arms: Arms) -> dict[str, Any]:
+    claims, descriptive = (
+        [_outcome(comparison, arms) for comparison in listed]
+        for listed in (study.claims, study.descriptive)
+    )
     summaries = [
         {"task": task, "arm": arm, "mlp": runs.arm.config.model.mlp, "lr": runs.learning_rate()}
         | {"match": study.match_on(task), "trivial_loss": runs.task.trivial_loss}
@@ -134,6 +145,6 @@ def _analyse(study: Study, arms: Arms) -> dict[str, Any]:
         "match": study.match,
         "device": jax.devices()[0].device_kind,
         "arms": summaries,
-        "claims": claims,
-        "descriptive": [effect(comparison) for comparison in study.descriptive],
+        "claims": verdicts.judge(claims),
+        "descriptive": [outcome.effect() for outcome in descriptive],
     }

@@ -30,14 +30,24 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return "\n".join(f"| {' | '.join(map(_text, line))} |" for line in lines)
 
 
+def _mean(arm: str, scores: list[float], worst: float) -> str:
+    clipped = scores.count(worst)
+    return f"{arm}: {np.mean(scores):.4g}" + (f" ({clipped} at worst)" if clipped else "")
+
+
+def _claim(row: dict[str, Any]) -> list[str]:
+    reason = f": {row['reason']}" if "reason" in row else ""
+    return [*_effect(row), f"{row['corrected_p']:.4f}", row["verdict"] + reason]
+
+
 def _effect(row: dict[str, Any]) -> list[str]:
     margin = "" if row["margin"] is None else f" (within {row['margin']:g})"
     return [
         row["claim"] + margin,
         " ".join([row["task"], *row["evaluate"]]),
         row["metric"],
-        f"{row['arm']}: {np.mean(row['scores']):.4g}",
-        f"{row['against']}: {np.mean(row['scores_against']):.4g}",
+        _mean(row["arm"], row["scores"], row["worst"]),
+        _mean(row["against"], row["scores_against"], row["worst"]),
         f"{row['gain']:.3g}",
         "{:.3g} to {:.3g}".format(*row["interval"]),
         "" if row["standardised_gain"] is None else f"{row['standardised_gain']:.2f}",
@@ -70,8 +80,8 @@ def _figure(arms: list[Runs]) -> Figure:
     return figure
 
 
-def write(results: dict[str, Any], arms: list[Runs], root: Path) -> None:
-    verdicts = [[*_effect(c), f"{c['corrected_p']:.4f}", c["verdict"]] for c in results["claims"]]
+def _page(results: dict[str, Any]) -> str:
+    verdicts = [_claim(row) for row in results["claims"]]
     columns = ("task", "arm", "match", "parameters", "multiply_adds", "mlp", "lr", "diverged")
     sections = [
         "# Study report",
@@ -86,9 +96,14 @@ def write(results: dict[str, Any], arms: list[Runs], root: Path) -> None:
     if results["descriptive"]:
         sections += ["## Descriptive", _table(EFFECT_HEADER, map(_effect, results["descriptive"]))]
     sections += ["## Arms", _table(columns, ([a[key] for key in columns] for a in results["arms"]))]
+    for task in dict.fromkeys(arm["task"] for arm in results["arms"]):
+        sections += [f"## {_text(task)}", f"![Losses and learned kernels]({task}/curves.png)"]
+    return "\n\n".join(sections) + "\n"
+
+
+def write(results: dict[str, Any], arms: list[Runs], root: Path) -> None:
     for task in dict.fromkeys(runs.task_name for runs in arms):
         _figure([r for r in arms if r.task_name == task]).savefig(
             root / task / "curves.png", dpi=110
         )
-        sections += [f"## {_text(task)}", f"![Losses and learned kernels]({task}/curves.png)"]
-    write_whole(root / "report.md", "\n\n".join(sections) + "\n")
+    write_whole(root / "report.md", _page(results))

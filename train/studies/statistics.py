@@ -14,19 +14,21 @@ def most_claims(seeds: int) -> int:
     return int(ALPHA * 2 ** (seeds - 1))
 
 
-def paired(gains: np.ndarray, margin: float | None) -> dict[str, Any]:
-    """`gains` is how much better the arm did on each seed. A margin tests "no worse than this"."""
+def effect(gains: np.ndarray) -> dict[str, Any]:
+    """`gains` is how much better the arm did on each seed."""
     mean, spread = float(gains.mean()), float(gains.std(ddof=1))
     radius = float(stats.t.ppf(1 - ALPHA / 2, len(gains) - 1) * stats.sem(gains))
-    test = stats.permutation_test(
-        (gains + (margin or 0),), np.mean, permutation_type="samples", n_resamples=np.inf
-    )
     return {
         "gain": mean,
         "interval": [mean - radius, mean + radius],
         "standardised_gain": mean / spread if spread else None,
-        "p": float(test.pvalue),
     }
+
+
+def p_value(gains: np.ndarray) -> float:
+    """Exact and two-sided. A gain of 0 counts for neither side."""
+    test = stats.permutation_test((gains,), np.mean, permutation_type="samples", n_resamples=np.inf)
+    return float(test.pvalue)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -37,6 +39,6 @@ def holm(p_values: Sequence[float]) -> list[float]:
 
 def verdict(effect: dict[str, Any], corrected_p: float, margin: float | None) -> str:
     low, high = (effect["gain"],) * 2 if margin is None else np.add(effect["interval"], margin)
-    if corrected_p > ALPHA or low <= 0 <= high:
-        return "inconclusive"
-    return "supported" if low > 0 else "refuted"
+    if corrected_p <= ALPHA and (low > 0 or high < 0):
+        return "supported" if low > 0 else "refuted"
+    return "inconclusive"

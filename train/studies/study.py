@@ -11,26 +11,14 @@ from omegaconf import MISSING
 
 from structured_mixers.train.config import Config, fill, flatten, load_config, presets
 from structured_mixers.train.errors import RunError, unknown
+from structured_mixers.train.studies import measures
+from structured_mixers.train.studies.measures import CHANGE
 from structured_mixers.train.studies.statistics import most_claims
 from structured_mixers.train.trained import check_overrides
 
 MATCHES = ("parameters", "multiply_adds", "none")
 MOST_SEEDS = 16  # The exact test goes through 2^seeds sign patterns.
 FIRST_TUNING_SEED = 1000
-CHANGE = "change."  # Before a metric: its value under `evaluate`, less its value as trained.
-METRICS = (
-    *(
-        f"{split}.{score}"
-        for split in ("valid", "test")
-        for score in ("loss", "accuracy", "bits_per_byte", "perplexity")
-    ),
-    "mean_train_loss",
-    "train_seconds",
-    "peak_memory_bytes",
-    "gradient_spikes",
-    "largest_gradient_norm",
-    "largest_activation_growth",
-)
 
 
 @dataclasses.dataclass
@@ -41,7 +29,7 @@ class Comparison:
     against: str = MISSING
     worst: float = MISSING  # The score of a diverged run, and the limit of any other.
     metric: str = "test.loss"
-    better: str = "lower"
+    better: str | None = None  # `load_study` fills in the metric's own direction.
     margin: float | None = None  # Makes the claim "as good as" instead of "better than".
     evaluate: list[str] = dataclasses.field(default_factory=list)
 
@@ -89,6 +77,7 @@ def load_study(source: Any, overrides: Sequence[str] = ()) -> Study:
     _check_design(study)
     for comparison in study.comparisons():
         _check_comparison(comparison, study)
+        comparison.better = _direction(comparison)
     return study
 
 
@@ -102,8 +91,9 @@ def _check_design(study: Study) -> None:
     for key, low in (("seeds", 2), ("tuning_seeds", 1)):
         if not low <= getattr(study, key) <= MOST_SEEDS:
             raise RunError(f"{key}: expected {low} to {MOST_SEEDS}, got {getattr(study, key)}")
-    if not (study.learning_rates and all(0 < lr < math.inf for lr in study.learning_rates)):
-        raise RunError(f"learning_rates: expected positive numbers, got {study.learning_rates}")
+    rates = study.learning_rates
+    if not (rates and all(isinstance(lr, float) and 0 < lr < math.inf for lr in rates)):
+        raise RunError(f"learning_rates: expected positive numbers, got {rates}")
     if not study.comparisons():
         raise RunError("a study needs at least one entry under claims or descriptive")
     # With too few seeds for even one claim, the study is a trial and says "inconclusive".
@@ -113,6 +103,9 @@ def _check_design(study: Study) -> None:
             f"seeds: keep {max(most_claims(study.seeds), most_claims(8))}, and move the rest "
             "under descriptive"
         )
+    for claim in study.claims:
+        if claim.arm == claim.against:
+            raise RunError(f"against: {claim.claim!r} compares {claim.arm} with itself")
     for name, arm in study.arms.items():
         for key, _ in flatten(arm):
             if not key.startswith("model.") and key != "structured_lr_scale":
@@ -124,20 +117,52 @@ def _check_comparison(comparison: Comparison, study: Study) -> None:
         "task": study.tasks,
         "arm": study.arms,
         "against": study.arms,
-        "better": ("lower", "higher"),
     }
     for key, valid in choices.items():
         if getattr(comparison, key) not in valid:
             raise unknown(key, getattr(comparison, key), valid)
     metric = comparison.metric.removeprefix(CHANGE)
-    if metric not in METRICS and not metric.startswith("diagnostics."):
-        raise unknown("metric", metric, METRICS)
+    if metric not in measures.SCALES and not metric.startswith(measures.DIAGNOSTICS):
+        raise unknown("metric", metric, measures.SCALES)
     if metric != comparison.metric and not comparison.evaluate:
         raise RunError(f"metric: {comparison.metric} needs overrides under evaluate")
-    if comparison.evaluate and not metric.startswith(("valid.", "test.")):
+    if comparison.evaluate and not metric.startswith(measures.SPLITS):
         raise RunError(f"metric: evaluate gives only valid and test scores, not {metric}")
     if not math.isfinite(comparison.worst):
         raise RunError(f"worst: expected a finite score, got {comparison.worst}")
     if comparison.margin is not None and not 0 < comparison.margin < math.inf:
         raise RunError(f"margin: expected a positive number, got {comparison.margin}")
-    check_overrides(comparison.evaluate)
+    if metric in ("valid.accuracy", "test.accuracy") and (comparison.margin or 0) >= 1:
+        raise RunError(f"margin: accuracy runs from 0 to 1, so {comparison.margin:g} always holds")
+    if comparison.evaluate:
+        _check_evaluation(comparison.evaluate, study.config(comparison.task))
+
+
+def _check_evaluation(overrides: list[str], config: Config) -> None:
+    """They are first used after training, when the plan can no longer be corrected."""
+    for override in overrides:
+        if not (isinstance(override, str) and "=" in override):
+            raise RunError(f"evaluate: expected key=value, as in data.length=256, got {override}")
+    check_overrides(overrides)
+    load_config(config, ["accumulate=1", *(o for o in overrides if not o.startswith("max_lag="))])
+
+
+def _direction(comparison: Comparison) -> str:
+    """Which way is better. The comparison's `better` and `worst` must agree with its metric."""
+    metric, better, worst = comparison.metric, comparison.better, comparison.worst
+    if better is not None and better not in measures.SIGNS:
+        raise unknown("better", better, measures.SIGNS)
+    scale = measures.scale(metric)
+    if scale is None:
+        if better is None:
+            raise RunError(f"better: {metric} has no direction of its own; give lower or higher")
+        return better
+    if better not in (None, scale.better):
+        raise RunError(f"better: a {scale.better} {metric} is better, not a {better} one")
+    if measures.SIGNS[scale.better] * (worst - scale.best) <= 0:
+        side = "above" if scale.better == "lower" else "below"
+        raise RunError(
+            f"worst: a {scale.better} {metric} is better, so a diverged run must score "
+            f"{side} {scale.best:g}, not {worst:g}"
+        )
+    return scale.better
