@@ -6,14 +6,36 @@ import socket
 import statistics
 import tarfile
 import threading
+import types
 
 import numpy as np
+import pooch
 import pytest
 
 from structured_mixers import train
 from structured_mixers.train.config import DataConfig
 from structured_mixers.train.devices import Devices
 from structured_mixers.train.tasks import files, images, listops, load_task
+
+ARCHIVES = {
+    "lra_image": (
+        "cifar-10-binary.tar.gz",
+        {
+            f"cifar-10-batches-bin/{name}": bytes([n]) * 3073 * 3
+            for names in images.CIFAR_BATCHES.values()
+            for n, name in enumerate(names)
+        },
+    ),
+    "lra_text": (
+        "aclImdb_v1.tar.gz",
+        {
+            f"aclImdb/{source}/{kind}/{n}_5.txt": f"{source} {kind} {n}".encode()
+            for source in ("train", "test")
+            for kind in ("pos", "neg")
+            for n in range(11)
+        },
+    ),
+}
 
 
 def task(name, *overrides):
@@ -33,8 +55,8 @@ def offline(monkeypatch):
     monkeypatch.setattr(socket.socket, "connect", refuse)
 
 
-def archive(path, members):
-    with tarfile.open(path, "w:gz") as tar:
+def archive(path, members, mode="w:gz"):
+    with tarfile.open(path, mode) as tar:
         for name, content in members.items():
             info = tarfile.TarInfo(name)
             info.size = len(content)
@@ -166,13 +188,81 @@ def test_an_empty_or_cut_off_file_is_named(tmp_path, mnist, wikitext, share):
         assert "\n" not in str(error.value)
 
 
-def test_downloads_happen_once_and_are_checksummed(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    "rename",
+    [str, lambda name: name[:-3], lambda name: name[:-3].replace("-idx", ".idx")],
+    ids=["same name", "without gz", "with a dot"],
+)
+def test_unzipped_mnist_is_the_same_data(tmp_path, mnist, offline, rename):
+    (tmp_path / "plain").mkdir()
+    for name in images.MNIST:
+        path = tmp_path / "plain" / rename(name)
+        path.write_bytes(gzip.decompress((tmp_path / name).read_bytes()))
+    assert task("smnist", "data.dir=plain").fingerprint == task("smnist", "data.dir=.").fingerprint
+    path.write_bytes(path.read_bytes()[:-1])
+    with pytest.raises(train.RunError, match=f"{path.name} .*cut off"):
+        task("smnist", "data.dir=plain")
+
+
+@pytest.mark.parametrize("name", ARCHIVES)
+def test_an_unzipped_or_unpacked_archive_is_the_same_data(tmp_path, offline, name):
+    def fingerprint(folder):
+        return task(name, f"data.dir={folder}").fingerprint
+
+    file, members = ARCHIVES[name]
+    archive(tmp_path / file, members)
+    for folder, saved_as in (("kept", file), ("renamed", file.removesuffix(".gz"))):
+        (tmp_path / folder).mkdir()
+        archive(tmp_path / folder / saved_as, members, "w")
+    with tarfile.open(tmp_path / file) as tar:
+        tar.extractall("unpacked", filter="data")
+    assert {fingerprint(folder) for folder in ("kept", "renamed", "unpacked")} == {fingerprint(".")}
+
+    edited = tmp_path / "unpacked" / min(members)
+    edited.write_bytes(b"\1" + edited.read_bytes()[1:])
+    assert fingerprint("unpacked") != fingerprint(".")
+
+
+def test_an_unzipped_archive_that_is_cut_anywhere_is_refused(tmp_path):
+    path, members = tmp_path / "data.tar", {f"{n}.txt": b"x" * 600 for n in range(3)}
+    archive(path, members, "w")
+    assert dict(files.members(path)) == members
+    whole = path.read_bytes()
+    for size in range(0, 11 * tarfile.BLOCKSIZE, tarfile.BLOCKSIZE // 2):
+        path.write_bytes(whole[:size])
+        with pytest.raises(train.RunError, match="cut off"), files.parsing(path):
+            list(files.members(path))
+
+
+def test_wikitext_is_found_under_the_names_that_a_browser_saves(wikitext, offline):
+    expected = task("wikitext2_bytes", f"data.dir={wikitext}").fingerprint
+    for split in ("train", "valid", "test"):
+        (wikitext / f"wiki.{split}.tokens").rename(wikitext / f"{split}.txt")
+    assert task("wikitext2_bytes", f"data.dir={wikitext}").fingerprint == expected
+
+
+def test_text_has_one_checksum_however_its_lines_end(tmp_path):
+    def fingerprint(content):
+        (tmp_path / "book.txt").write_bytes(content)
+        return task("text", "data.file=book.txt").fingerprint
+
+    text = "a first line\nand a naïve second one\n"
+    saved = [text, "\ufeff" + text, text.replace("\n", "\r\n"), text.replace("\n", "\r")]
+    # Stored runs hold this checksum.
+    assert {fingerprint(variant.encode()) for variant in saved} == {"7c8ce152da68156e"}
+    for encoding, line in (("cp1252", 2), ("utf-16", 1)):
+        with pytest.raises(train.RunError, match=f"book.txt .* line {line}: save it as UTF-8"):
+            fingerprint(text.encode(encoding))
+
+
+def test_downloads_happen_once_retry_and_are_checksummed(tmp_path, monkeypatch, capsys):
     content, requests = b"some data" * 100, []
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
             requests.append(self.path)
-            self.send_response(403 if self.path == "/forbidden" else 200)
+            busy = self.path == "/good" and len(requests) < 3
+            self.send_response(503 if busy else 403 if self.path == "/forbidden" else 200)
             self.send_header("Content-Length", str(len(content)))
             self.end_headers()
             self.wfile.write(
@@ -184,14 +274,17 @@ def test_downloads_happen_once_and_are_checksummed(tmp_path, monkeypatch):
         remote = files.Remote(url, hashlib.sha256(content).hexdigest())
         return files.locate({name: remote}, DataConfig(cache=str(tmp_path)))[0]
 
+    monkeypatch.setattr(pooch.core, "time", types.SimpleNamespace(sleep=lambda seconds: None))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         assert [locate("good").read_bytes() for _ in range(2)] == [content] * 2
-        assert requests == ["/good"]
+        assert requests == ["/good"] * 3
+        assert "100%" in capsys.readouterr().err
         for name, reason in (("forbidden", "403"), ("cut", "IncompleteRead"), ("other", "SHA256")):
             with pytest.raises(train.RunError, match=f"{reason}.*set data.dir"):
                 locate(name)
+            assert requests.count(f"/{name}") == 4
         server.shutdown()
     assert [path.name for path in (tmp_path / "downloads").iterdir()] == ["good"]
 

@@ -3,6 +3,8 @@
 import contextlib
 import gzip
 import hashlib
+import io
+import os
 import tarfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
@@ -14,10 +16,14 @@ import pooch
 from structured_mixers.train.config import DataConfig
 from structured_mixers.train.errors import RunError
 
+RETRIES = 3
+GZIP_MAGIC = b"\x1f\x8b"
+
 
 class Remote(NamedTuple):
     url: str
     sha256: str
+    other_names: tuple[str, ...] = ()  # What a browser or an unzipping tool makes of it.
 
 
 def locate(remotes: Mapping[str, Remote], data: DataConfig) -> list[Path]:
@@ -25,17 +31,23 @@ def locate(remotes: Mapping[str, Remote], data: DataConfig) -> list[Path]:
     if data.dir is None:
         folder = Path(data.cache).expanduser() / "downloads"
         return [_download(name, remote, folder) for name, remote in remotes.items()]
-    paths = [Path(data.dir).expanduser() / name for name in remotes]
-    for path in paths:
-        if not path.is_file():
-            raise RunError(f"data.dir: {path} is missing; the folder needs {', '.join(remotes)}")
-    return paths
+    return [_find(name, remotes, Path(data.dir).expanduser()) for name in remotes]
+
+
+def _find(name: str, remotes: Mapping[str, Remote], folder: Path) -> Path:
+    """A name that ends in a slash is the folder that an archive unpacks to."""
+    for known in (name, name.removesuffix(".gz"), *remotes[name].other_names):
+        path = folder / known
+        if path.is_dir() if known.endswith("/") else path.is_file():
+            return path
+    raise RunError(f"data.dir: {folder / name} is missing; the folder needs {', '.join(remotes)}")
 
 
 def _download(name: str, remote: Remote, folder: Path) -> Path:
-    pooch.get_logger().setLevel("WARNING")
+    registry, urls = {name: f"sha256:{remote.sha256}"}, {name: remote.url}
+    cache = pooch.Pooch(folder, "", registry, urls, retry_if_failed=RETRIES)
     try:
-        return Path(pooch.retrieve(remote.url, f"sha256:{remote.sha256}", name, folder))
+        return Path(cache.fetch(name, progressbar=True))
     except (OSError, ValueError) as error:
         reason = " ".join(str(error).split())
         raise RunError(
@@ -48,7 +60,10 @@ def read_text(path: Path) -> bytes:
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
-        raise RunError(f"{path} is cut off or is not UTF-8 text: {error}") from error
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise RunError(
+            f"{path} is cut off or is not UTF-8 text, at line {line}: save it as UTF-8"
+        ) from error
     if not text.strip():
         raise RunError(f"{path} is empty")
     return text.encode()
@@ -64,13 +79,36 @@ def parsing(path: Path) -> Iterator[None]:
         raise RunError(f"{path} is empty, cut off or not the expected file: {reason}") from error
 
 
+def unzipped(path: Path) -> bytes:
+    """Browsers unzip a download and may keep its name, so only the content can tell."""
+    content = path.read_bytes()
+    return gzip.decompress(content) if content.startswith(GZIP_MAGIC) else content
+
+
 def members(path: Path) -> Iterator[tuple[str, bytes]]:
-    """The name and content of each file in a gzipped archive. Nothing is written to disk."""
-    with gzip.open(path) as stream, tarfile.open(fileobj=stream, mode="r|") as archive:
+    """The name and content of each file in a tar archive, or in the folder that it unpacks to."""
+    if path.is_dir():
+        for file in sorted(filter(Path.is_file, path.rglob("*"))):
+            yield file.relative_to(path.parent).as_posix(), file.read_bytes()
+        return
+    stream = io.BytesIO(unzipped(path))
+    with tarfile.open(fileobj=stream, mode="r:") as archive:
         for member in archive:
             if content := archive.extractfile(member) if member.isfile() else None:
                 yield member.name, content.read()
-        stream.read()  # The checksum stands at the very end.
+    # tarfile takes a cut between two files for the end. A real end is two blocks of zeros, of
+    # which it has read one.
+    if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+        raise ValueError("the archive has no end marker")
+
+
+def contents(path: Path) -> Iterator[bytes]:
+    """All that a parser can read at this path."""
+    if path.is_dir():
+        for name, content in members(path):
+            yield from (os.fsencode(name), content)
+    else:
+        yield path.read_bytes()
 
 
 def fingerprint(contents: Iterable[bytes | memoryview]) -> str:

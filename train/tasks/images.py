@@ -1,6 +1,5 @@
 """Images read one pixel at a time: MNIST (LeCun, Cortes and Burges) and CIFAR-10 (Krizhevsky)."""
 
-import gzip
 import math
 from collections.abc import Mapping
 from pathlib import Path
@@ -25,13 +24,16 @@ _MNIST_SHA256 = {
 }
 _MNIST_MIRROR = "https://storage.googleapis.com/cvdf-datasets/mnist"
 MNIST = {
-    f"{name}-ubyte.gz": files.Remote(f"{_MNIST_MIRROR}/{name}-ubyte.gz", sha256)
+    f"{name}-ubyte.gz": files.Remote(
+        f"{_MNIST_MIRROR}/{name}-ubyte.gz", sha256, (f"{name.replace('-idx', '.idx')}-ubyte",)
+    )
     for name, sha256 in _MNIST_SHA256.items()
 }
 CIFAR = {
     "cifar-10-binary.tar.gz": files.Remote(
         "https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz",
         "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd",
+        ("cifar-10-batches-bin/",),
     )
 }
 CIFAR_BATCHES = {"train": [f"data_batch_{n}.bin" for n in range(1, 6)], "test": ["test_batch.bin"]}
@@ -39,7 +41,7 @@ CIFAR_BATCHES = {"train": [f"data_batch_{n}.bin" for n in range(1, 6)], "test": 
 
 def _read_idx(path: Path, item: tuple[int, ...]) -> np.ndarray:
     with files.parsing(path):
-        content, rank = gzip.decompress(path.read_bytes()), 1 + len(item)
+        content, rank = files.unzipped(path), 1 + len(item)
         magic, count, *shape = np.frombuffer(content, ">u4", 1 + rank).tolist()
         if magic != 0x800 + rank or tuple(shape) != item or not count:
             raise ValueError(f"expected an idx file of bytes with items of shape {item}")

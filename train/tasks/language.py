@@ -29,7 +29,9 @@ _SHA256 = {
     "test": "d790b833ef8cf03a90db7bf1271b7520b83c45ce07ba3c1a9699df81e239eca0",
 }
 REMOTES = {
-    f"wiki.{split}.tokens": files.Remote(f"{_MIRROR}/{split}.txt", _SHA256[split])
+    f"wiki.{split}.tokens": files.Remote(
+        f"{_MIRROR}/{split}.txt", _SHA256[split], (f"{split}.txt",)
+    )
     for split in SPLITS
 }
 BYTES = 256

@@ -54,11 +54,8 @@ def load(
     """The bytes of each column that `parse` finds in the files, and their fingerprint."""
     paths = files.locate(remotes, data)
     # Prepared data is filed under its content, so edited files are never served stale.
-    folder = (
-        Path(data.cache).expanduser()
-        / "prepared"
-        / files.fingerprint(p.read_bytes() for p in paths)
-    )
+    raw = files.fingerprint(content for path in paths for content in files.contents(path))
+    folder = Path(data.cache).expanduser() / "prepared" / raw
     folder.mkdir(parents=True, exist_ok=True)
     tfds.disable_progress_bar()
     with filelock.FileLock(folder / "lock"), contextlib.redirect_stdout(io.StringIO()):

@@ -14,6 +14,7 @@ REMOTES = {
     "aclImdb_v1.tar.gz": files.Remote(
         "http://ai.stanford.edu/~amaas/data/sentiment/aclImdb_v1.tar.gz",
         "c40f74a18d3b61f90feba1e17730e0d38e8b97c05fde7008942e91923d1658fe",
+        ("aclImdb/",),
     )
 }
 # The first character keeps out the "._" companions that macOS adds to archives.
