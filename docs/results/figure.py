@@ -10,22 +10,22 @@ from matplotlib.figure import Figure
 HERE = Path(__file__).parent
 PANELS = (
     ("gkp", "text", "test.loss", "GKP: WikiText-2 bytes", "test loss (lower is better)"),
-    ("toeplitz", "listops", "test.loss", "Toeplitz: ListOps", "test loss (lower is better)"),
+    ("toeplitz", "copy_512", "test.loss", "Toeplitz: copy at 512", "test loss (lower is better)"),
     ("bidiagonal", "smnist", "test.accuracy", "Bidiagonal: sequential MNIST", "test accuracy"),
 )
 NAMES = {
     "gkp": "GKP mixer",
     "gkp_attention": "GKP attention",
-    "k32": "Toeplitz",
-    "k32_q": "Toeplitz, Q penalty",
+    "k32": "Toeplitz, 32 modes",
+    "k512_flat": "Toeplitz, 512 modes",
     "layer": "bidiagonal layer",
     "input_gates": "input gates",
     "ssm": "bidiagonal SSM",
 }
+# ALiBi is left out: its slopes did not suit the length.
 BASELINES = {
     "softmax_lags": "softmax lags",
     "depthwise": "depthwise",
-    "alibi": "ALiBi",
     "attention": "attention",
     "free": "free Toeplitz",
     "banded": "free band",
