@@ -19,7 +19,10 @@ tasks:
     batch_size: 1
     data: {length: 4096, eval_examples: 1}
 arms:
-  k32: {model.mixer: toeplitz, model.options.toeplitz: &k32 {modes: 32, power: 1, penalty_kind: null}}
+  # The claims are about the literal layer, whose gain nothing but a penalty limits.
+  k32:
+    model.mixer: toeplitz
+    model.options.toeplitz: &k32 {modes: 32, power: 1, penalty_kind: null, normalize: false}
   k16: {model.mixer: toeplitz, model.options.toeplitz: {<<: *k32, modes: 16}}
   k64: {model.mixer: toeplitz, model.options.toeplitz: {<<: *k32, modes: 64}}
   k128: {model.mixer: toeplitz, model.options.toeplitz: {<<: *k32, modes: 128}}

@@ -12,12 +12,15 @@ tasks:
     batch_size: 1
     data: {length: 4096, eval_examples: 8}
 arms:
-  k32: {model.mixer: toeplitz, model.options.toeplitz: &none {modes: 32, penalty_kind: null}}
+  # The claims are about the literal layer, whose gain nothing but a penalty limits.
+  k32:
+    model.mixer: toeplitz
+    model.options.toeplitz: &none {modes: 32, penalty_kind: null, normalize: false}
   k32_r:
     model.mixer: toeplitz
-    model.options.toeplitz: &r {modes: 32, penalty_kind: residual, penalty_weight: 0.1}
+    model.options.toeplitz: &r {<<: *none, penalty_kind: residual, penalty_weight: 0.1}
   k32_slq: {model.mixer: toeplitz, model.options.toeplitz: &slq {<<: *r, penalty_method: slq}}
-  k32_q: {model.mixer: toeplitz, model.options.toeplitz: &q {modes: 32, penalty_kind: budget}}
+  k32_q: {model.mixer: toeplitz, model.options.toeplitz: &q {<<: *none, penalty_kind: budget}}
   k16: {model.mixer: toeplitz, model.options.toeplitz: {<<: *none, modes: 16}}
   k16_r: {model.mixer: toeplitz, model.options.toeplitz: {<<: *r, modes: 16}}
   k16_slq: {model.mixer: toeplitz, model.options.toeplitz: {<<: *slq, modes: 16}}

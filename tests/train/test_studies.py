@@ -10,7 +10,7 @@ from reference import assert_close
 from structured_mixers import train
 from structured_mixers.train import costs, pictures, verify
 from structured_mixers.train.cli import main
-from structured_mixers.train.config import presets
+from structured_mixers.train.config import flatten, presets
 from structured_mixers.train.mixers import build_mixer
 from structured_mixers.train.model import Backbone
 from structured_mixers.train.studies import matching
@@ -192,6 +192,14 @@ def test_every_built_in_study_loads(name):
         for mixer in set(config.model.pattern()):
             arguments = mixer, config.model, None, config.data.length
             nnx.eval_shape(lambda arguments=arguments: build_mixer(*arguments, nnx.Rngs(0)))
+
+
+@pytest.mark.parametrize("name", ["toeplitz", "toeplitz_full"])
+def test_the_toeplitz_studies_test_the_literal_layer(name):
+    arms = [dict(flatten(arm)) for arm in load_study(name).arms.values()]
+    ours = [arm for arm in arms if arm["model.mixer"] in ("toeplitz", ["attention", "toeplitz"])]
+    found = {arm.get("model.options.toeplitz.normalize") for arm in ours}
+    assert found == {False}
 
 
 def test_the_mechanism_checks_hold(capsys):
