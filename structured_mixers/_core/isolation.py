@@ -39,7 +39,8 @@ def isolated(
     onward, backward = (functools.partial(_spread, ids, side, causal) for side in (False, True))
     marks = jnp.where(ids != 0, _linear(onward, backward, marks), 0)
     marks = arrays.with_rank(marks[..., -y.shape[ids.ndim - 1] :], y.ndim)
-    return _linear(_same, _finite, y) + marks.astype(y.dtype)
+    both_parts = 1 + 1j if jnp.iscomplexobj(y) else 1
+    return _linear(_same, _finite, y) + both_parts * marks.astype(y.dtype)
 
 
 def _linear(forward: Map, transposed: Map, value: Array) -> Array:
