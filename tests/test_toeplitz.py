@@ -8,10 +8,11 @@ import reference
 import scipy.linalg
 import scipy.special
 import scipy.stats
+from flax import nnx
 from jax.test_util import check_grads
 from reference import assert_close, normal
 
-from structured_mixers import conv, toeplitz
+from structured_mixers import layers, toeplitz
 from structured_mixers.toeplitz import product
 
 pytestmark = pytest.mark.usefixtures("strict")
@@ -165,44 +166,51 @@ def test_an_unfinished_solve_is_nan(rng):
     assert np.isnan(toeplitz.solve(y, np.zeros(1), c, causal=False, max_iterations=1)).all()
 
 
-@pytest.mark.parametrize("length", [8, 64])
+@pytest.mark.parametrize("length", [32, 500])
 @pytest.mark.both_paths
 def test_a_huge_spectrum_does_not_swamp_the_first_lags(length):
     f0, c, impulse = jnp.zeros(1), jnp.full((1, 64), 0.5), jnp.eye(length, 1)
-    expected = reference.causal_kernel(0, c[0], length)
-    streamed, _ = conv.step(
-        impulse, toeplitz.causal_kernel(f0, c, length), conv.init_state((), 1, length)
-    )
     y, pull = jax.vjp(lambda c: toeplitz.apply(impulse, f0, c, causal=True), c)
-    np.testing.assert_allclose([y[:, 0], streamed[:, 0]], [expected] * 2, 1e-5)
-    np.testing.assert_allclose(pull(jnp.eye(length, 1, -1))[0], np.eye(1, 64), atol=1e-3)
+    np.testing.assert_allclose(y[:, 0], reference.causal_kernel(0, c[0], length), 1e-4)
+    np.testing.assert_allclose(pull(jnp.eye(length, 1, -1))[0], np.eye(1, 64), atol=1e-5)
+
+
+def test_a_steep_layer_streams_its_first_lags():
+    options = {"modes": 64, "max_lag": 499, "power": 0, "normalize": False}
+    layer = layers.ToeplitzMixer(1, heads=1, causal=True, rngs=nnx.Rngs(0), **options)
+    layer.toeplitz_u[...] = jnp.full((1, 64), 0.5)
+    y, _ = layer.step(jnp.eye(70, 1), layer.init_state(()))
+    np.testing.assert_allclose(y[:, 0], reference.causal_kernel(0, [0.5] * 64, 70), 1e-4)
+
+
+def test_a_steep_columns_tail_and_its_gradient_are_exact():
+    lags = np.arange(101)
+    column, slope = jax.jvp(
+        lambda c: toeplitz.column(0.0, c, 101), (jnp.array([10.0]),), (jnp.ones(1),)
+    )
+    np.testing.assert_allclose(column, scipy.special.iv(lags, 20), 1e-4, 1e-6)
+    np.testing.assert_allclose(slope, 2 * scipy.special.ivp(lags, 20), 1e-4, 1e-6)
 
 
 @both_forms
 @pytest.mark.parametrize(("modes", "length"), [(1, 101), (24, 40)])
-def test_every_lag_is_right_or_refused(rng, causal, modes, length):
+def test_each_lag_is_right_beside_those_before_it(rng, causal, modes, length):
     f0, c = normal(rng, 60), wild_modes(rng, 60, modes)
-    build = toeplitz.causal_kernel if causal else toeplitz.column
-    lags = np.asarray(jax.jit(build, static_argnums=2)(f0, c, length))
-    given = np.isfinite(lags[:, 0])
+    lags = (toeplitz.causal_kernel if causal else toeplitz.column)(f0, c, length)
     expected = reference.toeplitz_matrices(f0, c, length, causal)[:, :, 0]
-    scale = np.maximum(np.abs(expected), np.exp(np.maximum(f0 / (1 + causal), 0))[:, None])
-    assert given[:30].all()
-    assert np.isnan(lags[~given]).all()
-    assert (np.abs(lags - expected) <= 2e-3 * scale)[given].all()
+    scale = np.maximum.accumulate(np.maximum(np.abs(expected), 1), axis=1)
+    assert (np.abs(np.asarray(lags) - expected) <= 1e-4 * scale).all()
 
 
-def test_swamped_lags_are_an_error_when_concrete_and_nan_when_traced():
+@pytest.mark.parametrize(("size", "steep"), [(15.0, False), (100.0, True)])
+def test_a_kernel_out_of_range_is_an_error_when_concrete_and_nan_when_traced(size, steep):
     def apply(c):
-        return toeplitz.apply(jnp.eye(256, 1), jnp.zeros(1), c, causal=True)[1, 0]
+        return toeplitz.apply(jnp.eye(8, 1), jnp.zeros(1), c, causal=True, steep=steep)[1, 0]
 
-    c = jnp.full((1, 64), 0.5)
-    for call in (lambda: apply(c), lambda: toeplitz.column(0.0, [10.0], 101)):
-        with pytest.raises(ValueError, match="c: expected a kernel whose small lags outlast"):
-            call()
-    value, gradient = jax.jit(jax.value_and_grad(apply))(c)
-    assert np.isnan(value)
-    assert np.isnan(gradient).all()
+    with pytest.raises(ValueError, match="c: expected a finite kernel"):
+        apply(jnp.full((1, 1), size))
+    assert np.isnan(jax.jit(jax.value_and_grad(apply))(jnp.full((1, 1), size))[1]).all()
+    assert np.isnan(jax.jit(apply)(jnp.full((1, 1), size)))
 
 
 @pytest.mark.parametrize("packed", [False, True])

@@ -139,6 +139,7 @@ class ToeplitzMixer(Layer):
             segment_ids=segment_ids,
             method=self.method,
             precision=self.precision,
+            steep=not self.normalize,
         )
         return self._unpack(y, x)
 
@@ -185,8 +186,15 @@ class ToeplitzMixer(Layer):
     ) -> tuple[Activations, cache.CachedState]:
         x = self._input(x)
         kernel = cache.recall(state, self._parameters(), self._build())
+        # Only the literal form can be steep, and a long chunk's transforms would swamp it.
+        method = "auto" if self.normalize or x.shape[-2] <= conv.SHORT_CHUNK else "direct"
         y, stream = conv.step(
-            self._pack(x), kernel, state.stream, segment_ids=segment_ids, precision=self.precision
+            self._pack(x),
+            kernel,
+            state.stream,
+            segment_ids=segment_ids,
+            method=method,
+            precision=self.precision,
         )
         return self._unpack(y, x), cache.remember(stream, self._parameters(), kernel)
 

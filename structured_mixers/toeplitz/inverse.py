@@ -1,7 +1,6 @@
 """Solving T x = y."""
 
 import functools
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -12,8 +11,7 @@ from jaxtyping import Array, ArrayLike, Inexact
 from structured_mixers._core import Precision, arrays, checks, isolation, segments, sharding
 from structured_mixers.conv import METHODS
 from structured_mixers.toeplitz import kernels, product, symbol
-
-Operator = Callable[[Array], Array]
+from structured_mixers.toeplitz.product import Operator
 
 MAX_ITERATIONS = 500
 TOLERANCE = 1e-3
@@ -65,7 +63,7 @@ def solve_within(
     error = direct.rounding * kernels.norm(inverse.lags) + inverse.rounding * kernels.norm(
         direct.lags
     )
-    accurate = error * (1 if causal else 2) <= tolerance
+    accurate = error <= tolerance
     multiply, precondition = (
         product.operator(kernel.lags, c.shape[-1], ids, causal, method, precision)
         for kernel in (direct, inverse._replace(lags=checks.nan_unless(accurate, inverse.lags)))

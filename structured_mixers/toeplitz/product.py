@@ -12,6 +12,8 @@ from structured_mixers._core import Precision, arrays, checks, isolation, segmen
 from structured_mixers.conv import METHODS, banded_product
 from structured_mixers.toeplitz import kernels, symbol
 
+Operator = Callable[[Array], Array]
+
 REACHES_PER_MODE = (4, 8)
 # The most that skipped lags may hold, in units of rounding relative to the kernel's norm.
 VALUE_TOLERANCE = 8
@@ -29,6 +31,7 @@ def apply(
     segment_ids: ArrayLike | None = None,
     method: str = "auto",
     precision: Precision = None,
+    steep: bool = True,
 ) -> Inexact[Array, "*batch length channels"]:
     """T x along the length axis, with `f0[heads]` and `c[heads, modes]`.
 
@@ -38,15 +41,24 @@ def apply(
         max_lag: drops longer lags, and with them the guarantee that T is positive definite.
         method: as in `causal_conv`. "auto" also skips the
             lags where it measures the kernel to be below rounding.
+        steep: whether a causal kernel's norm may pass about 8,000 times the larger of 1 and its
+            first lag. Such a kernel is applied tap by tap, which is exact and slow. False
+            refuses it, and compiles sooner.
     """
     x, f0, c = check_operands("x", x, f0, c)
     checks.option("causal", causal, (True, False))
     checks.option("method", method, METHODS)
+    checks.option("steep", steep, (True, False))
     if max_lag is not None:
         checks.count("max_lag", max_lag, 0)
     ids = segments.check(segment_ids, x)
-    y, resolved = _apply(x, f0, c, ids, causal, max_lag, method, precision)
-    checks.domain(resolved, "c", kernels.RESOLVED)
+    length = x.shape[-2] if max_lag is None else min(x.shape[-2], max_lag + 1)
+    y, ordinary = _apply(x, f0, c, ids, causal, length, method, precision, steep)
+    if not steep:
+        checks.domain(ordinary, "c", "a finite kernel that is not steep")
+    elif not isinstance(ordinary, jax.core.Tracer) and not ordinary.all():
+        # This raises if the NaN in y is the kernel's.
+        (kernels.causal_kernel if causal else kernels.column)(f0, c, length)
     return y
 
 
@@ -60,24 +72,32 @@ def check_operands(
     return x, *symbol.check(f0.astype(arrays.working_dtype(f0, x.real)), c)
 
 
-@functools.partial(jax.jit, static_argnums=(4, 5, 6, 7))
+@functools.partial(jax.jit, static_argnums=(4, 5, 6, 7, 8))
 def _apply(
     x: Array,
     f0: Array,
     c: Array,
     ids: Array | None,
     causal: bool,
-    max_lag: int | None,
+    length: int,
     method: str,
     precision: Precision,
+    steep: bool,
 ) -> tuple[Array, Array]:
-    length = x.shape[-2] if max_lag is None else min(x.shape[-2], max_lag + 1)
     kernel = kernel_within(f0, c, length, causal)
     # Every two-way output holds the largest lag, so only causal ones can be swamped.
-    resolved = kernel.resolved if causal else jnp.isfinite(kernel.lags).all(-1)
-    lags = checks.nan_unless(resolved, kernel.lags)
-    multiply = operator(lags, c.shape[-1], ids, causal, method, precision)
-    return isolation.isolated(multiply, (x,), lags, ids, causal), resolved
+    ordinary = jnp.isfinite(kernel.rounding) & ~(kernel.steep & causal)
+    lags = kernel.lags if steep else checks.nan_unless(ordinary, kernel.lags)
+    rung, branches = _by_reach(lags, c.shape[-1], ids, causal, method, precision)
+
+    def tap_by_tap(x: Array) -> Array:
+        exact = kernels.on_many_circles(f0, c, lags.shape[-1], True)
+        return banded_product(x, exact, ids, 0, "direct", precision)
+
+    if causal and steep:
+        rung = jnp.where(checks.everywhere(~kernel.steep), rung, len(branches))
+        branches.append(tap_by_tap)
+    return isolation.isolated(_one_of(rung, branches), (x,), lags, ids, causal), ordinary
 
 
 def kernel_within(f0: Array, c: Array, length: int, causal: bool) -> kernels.Kernel:
@@ -86,27 +106,37 @@ def kernel_within(f0: Array, c: Array, length: int, causal: bool) -> kernels.Ker
 
 def operator(
     kernel: Array, modes: int, ids: Array | None, causal: bool, method: str, precision: Precision
-) -> Callable[[Array], Array]:
+) -> Operator:
     """The product with the matrix that has this first column."""
+    return _one_of(*_by_reach(kernel, modes, ids, causal, method, precision))
+
+
+def _one_of(index: Array | int, branches: list[Operator]) -> Operator:
+    if len(branches) == 1:
+        return branches[0]
+    # Without a checkpoint, each branch would return its own copy of x for the gradient.
+    return functools.partial(
+        lax.switch, index, [jax.checkpoint(b, prevent_cse=False) for b in branches]
+    )
+
+
+def _by_reach(
+    kernel: Array, modes: int, ids: Array | None, causal: bool, method: str, precision: Precision
+) -> tuple[Array | int, list[Operator]]:
+    """Products that keep ever more lags, and the first that keeps enough."""
     lags = kernel.shape[-1]
-    reaches = tuple(n * modes for n in REACHES_PER_MODE if 2 * n * modes < lags)
-    reaches = reaches if method == "auto" else ()
+    reaches = tuple(
+        n * modes for n in REACHES_PER_MODE if 2 * n * modes < lags and method == "auto"
+    )
     weights, ahead = (kernel, 0) if causal else (kernels.two_way(kernel), lags - 1)
 
-    def within(reach: int, x: Array, weights: Array) -> Array:
+    def within(reach: int, x: Array) -> Array:
         start = max(0, ahead - reach)
         kept = weights[:, start : ahead + reach + 1]
         return banded_product(x, kept, ids, ahead - start, method, precision)
 
-    if not reaches:
-        return lambda x: within(lags, x, weights)
-    rung = _first_sufficient(lax.stop_gradient(kernel), reaches, modes)
-    # Without a checkpoint, each branch would return its own copy of x for the gradient.
-    branches = [
-        jax.checkpoint(functools.partial(within, reach), prevent_cse=False)
-        for reach in (*reaches, lags)
-    ]
-    return lambda x: lax.switch(rung, branches, x, weights)
+    rung = _first_sufficient(lax.stop_gradient(kernel), reaches, modes) if reaches else 0
+    return rung, [functools.partial(within, reach) for reach in (*reaches, lags)]
 
 
 def _first_sufficient(kernel: Array, reaches: tuple[int, ...], modes: int) -> Int[Array, ""]:
