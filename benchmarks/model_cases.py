@@ -36,8 +36,9 @@ def _by_functions(family: str, max_lag: int, x: Any, *parameters: Any) -> Any:
         return causal_conv(x, gkp.row(jax.nn.softplus(*parameters), max_lag))
     if family == "bidiagonal":
         return bidiagonal.apply(x, jax.nn.sigmoid(*parameters), None)
-    f0, u = parameters
-    return toeplitz.apply(x, f0, toeplitz.coefficients(u), causal=True, max_lag=max_lag)
+    gain, c = jax.nn.softplus(parameters[0][:, 0]), toeplitz.coefficients(parameters[1])
+    f0 = toeplitz.f0_for_norm(c, gain, causal=True)
+    return toeplitz.apply(x, f0, c, causal=True, max_lag=max_lag, steep=False)
 
 
 def _layer_case(family: str, max_lag: int = 64) -> Case:

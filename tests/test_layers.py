@@ -346,7 +346,7 @@ def test_an_untrained_toeplitz_layer_has_a_gain_of_order_one(causal, modes):
         [reference.log_spectrum(*head, 4096) for head in zip(*layer.symbol(), strict=True)]
     )
     peaks = spectra.max(1) ** (0.5 if causal else 1)
-    assert 1 <= peaks.min() <= peaks.max() <= 2.001
+    assert 1 <= peaks.min() <= peaks.max() <= 4.001
 
 
 @pytest.mark.parametrize("causal", [True, False])

@@ -19,7 +19,7 @@ from structured_mixers.layers.base import Activations, Layer, value
 from structured_mixers.toeplitz import MAX_MODES, RESIDUAL_METHODS
 
 INITIAL_NOISE = 0.05
-INITIAL_PEAK_GAIN = 2.0
+INITIAL_PEAK_GAIN = 4.0
 
 
 class _Form(NamedTuple):
