@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Integer
 
-from structured_mixers._core import arrays, segments
+from structured_mixers._core import arrays, segments, sharding
 
 Map = Callable[[Array], Array]
 
@@ -36,6 +36,7 @@ def isolated(
     operands = [*signals, *(_finite(p)[(None,) * ids.ndim] for p in jax.tree.leaves(shared))]
     # As a product, the marks give each operand's gradient the NaN of the others.
     marks = functools.reduce(jnp.multiply, (_marks(operand, ids) for operand in operands))
+    ids = sharding.varying_like(ids, marks)
     onward, backward = (functools.partial(_spread, ids, side, causal) for side in (False, True))
     marks = jnp.where(ids != 0, _linear(onward, backward, marks), 0)
     marks = arrays.with_rank(marks[..., -y.shape[ids.ndim - 1] :], y.ndim)

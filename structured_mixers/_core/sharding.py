@@ -63,7 +63,9 @@ def on_any_mesh[**P, R](function: Callable[P, R]) -> Callable[P, R]:
             return jax.P(*spec)
 
         automatic = functools.partial(jax.sharding.auto_axes, of_arrays, axes=mesh.explicit_axes)
-        shapes = jax.eval_shape(automatic(out_sharding=jax.P()), found)
-        return automatic(out_sharding=jax.tree.map(place, shapes))(found)
+        # The caller may have sharded its arrays without setting their mesh.
+        with jax.sharding.use_abstract_mesh(mesh):
+            shapes = jax.eval_shape(automatic(out_sharding=jax.P()), found)
+            return automatic(out_sharding=jax.tree.map(place, shapes))(found)
 
     return wrapped
