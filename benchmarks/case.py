@@ -37,7 +37,7 @@ class Case:
     forward_name: str = "forward"
     forward_target: float | None = None
     backward_target: float | None = None
-    cheapest_branch: bool = False  # Which side of a conditional the model should count.
+    branch: int = -1  # Which side of a conditional the model counts, from the cheapest.
     extra: Callable[[], dict[str, float]] | None = None  # Measures other than time and memory.
 
 

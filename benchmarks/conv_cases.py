@@ -117,7 +117,8 @@ def toeplitz_case(
         lambda rng: (size.x(rng), *log_spectra(rng, size.heads, modes, scale)),
         [*ours(apply, methods, size), *peers],
         differentiable=3,
-        cheapest_branch=scale <= QUICK_DECAY_SCALE,
+        # The dearest branch of the causal form is for steep kernels alone.
+        branch=0 if scale <= QUICK_DECAY_SCALE else -1 - causal,
         tolerance=size.tolerance,
         **targets,
     )

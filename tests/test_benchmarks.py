@@ -55,7 +55,7 @@ ENTRY %main (x: f32[1000,1000]) -> bf16[9000,9000] {
 """
 
 
-@pytest.mark.parametrize(("branch", "kernels"), [(max, 8), (min, 7)])
+@pytest.mark.parametrize(("branch", "kernels"), [(-1, 8), (0, 7)])
 def test_the_model_of_a_card_on_a_known_program(branch, kernels):
     cost = plan.cost_of(mock.Mock(as_text=lambda: PROGRAM), plan.CARDS["H100"], branch)
     seconds = kernels * 2e-6 + 2 * 9000**3 / 989e12

@@ -3,7 +3,6 @@ at full bandwidth and its arithmetic at the peak rate. It counts a library call 
 
 import math
 import re
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -28,8 +27,8 @@ class Cost(NamedTuple):
     host_waits: float  # A branch, or a loop of unknown length, waits for a flag from the card.
 
 
-def cost_of(compiled: jax.stages.Compiled, card: Card, branch: Callable = max) -> Cost:
-    """`branch` picks among a conditional's costs. A loop of unknown length counts once."""
+def cost_of(compiled: jax.stages.Compiled, card: Card, branch: int = -1) -> Cost:
+    """`branch` indexes a conditional's sorted costs. A loop of unknown length counts once."""
 
     def total(computation: list[Instruction]) -> np.ndarray:
         return sum(map(one, computation), np.zeros(4))
@@ -41,7 +40,7 @@ def cost_of(compiled: jax.stages.Compiled, card: Card, branch: Callable = max) -
             body = total(instruction.calls[-1])
             return int(turns[1]) * body if turns else body + wait
         if instruction.opcode == "conditional":
-            return branch(map(total, instruction.calls), key=tuple) + wait
+            return sorted(map(total, instruction.calls), key=tuple)[branch] + wait
         if instruction.opcode in ("call", "async-start"):
             return total(instruction.calls[0])
         if NO_KERNEL.fullmatch(instruction.opcode):

@@ -53,7 +53,7 @@ def _one(case: Case, contender: Contender, inputs: tuple, card: Card) -> dict[st
     start = time.perf_counter()
     compiled = compile_for(card, function, *inputs)
     seconds, memory = time.perf_counter() - start, compiled.memory_analysis()
-    return cost_of(compiled, card, min if case.cheapest_branch else max)._asdict() | {
+    return cost_of(compiled, card, case.branch)._asdict() | {
         "name": contender.name,
         "bytes_held": memory.temp_size_in_bytes + memory.output_size_in_bytes,
         "compile_seconds": seconds,

@@ -46,8 +46,9 @@ def evaluate(first: Array, second: Array, runs: Array | None = None, *, plan: Pl
     else:
         compute = functools.partial(_by_heads, runs=runs, plan=plan, choice=choice)
     if choice.method != "direct":
-        # JAX 0.7 miscomputes a product with a transposed constant when it folds it.
-        first, second = lax.optimization_barrier((first, second))
+        # JAX 0.7 miscomputes a product with a transposed constant when it folds it. With a
+        # barrier for each operand, the product and its gradients can still share their transforms.
+        first, second = map(lax.optimization_barrier, (first, second))
     one_loop = choice.method == "direct" and (gradient or taps <= direct.ONE_PASS_TAPS)
     if one_loop or not plan.target.one_cpu:
         return compute(first, second)
