@@ -12,9 +12,9 @@ from jax import lax
 
 from structured_mixers import bidiagonal, causal_conv, gkp, layers, toeplitz, train
 from structured_mixers.benchmarks.case import DEFAULT, TABLE_SIZES, Case, Contender, normal
-from structured_mixers.train.mixers import Mixers
-from structured_mixers.train.steps import Trainer
-from structured_mixers.train.tasks.base import Spec
+from structured_mixers.train.models import Mixers
+from structured_mixers.train.step import Trainer
+from structured_mixers.train.tasks import Spec
 
 FAMILIES = ("gkp", "toeplitz", "bidiagonal")
 SIZE = TABLE_SIZES[0]

@@ -27,3 +27,13 @@ def test_imports_point_one_way_and_enter_a_folder_through_its_init():
                 checked += 1
                 assert used.split(".")[0] == own or LEVELS.get(used, 9) < LEVELS[own], (file, used)
     assert checked > 50
+
+
+def test_the_trainer_enters_its_folders_through_their_init():
+    root, checked = Path(__file__).parent.parent, 0
+    for file in [*root.glob("train/**/*.py"), *root.glob("benchmarks/**/*.py")]:
+        pattern = r"from structured_mixers\.train\.(\w+)\.\S+ import"
+        for folder in re.findall(pattern, file.read_text()):
+            checked += 1
+            assert file.is_relative_to(root / "train" / folder), (file, folder)
+    assert checked > 20

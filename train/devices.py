@@ -10,7 +10,7 @@ from jax.sharding import AxisType, NamedSharding
 
 from structured_mixers.train.config import Config
 from structured_mixers.train.reading import grain
-from structured_mixers.train.tasks.base import Batch, Examples, Generated
+from structured_mixers.train.tasks import Batch, Examples, Generated
 
 AXIS = "data"
 

@@ -11,14 +11,13 @@ from typing import Any
 
 import jax
 
-from structured_mixers.train import checkpoints, devices, metrics, scoring, tasks
-from structured_mixers.train.causality import require_causal
+from structured_mixers.train import devices, scoring, tasks
 from structured_mixers.train.config import Config, Source, load_config
 from structured_mixers.train.errors import RunError
-from structured_mixers.train.mixers import Mixers
-from structured_mixers.train.steps import Trainer, TrainState
-from structured_mixers.train.tasks.base import Task
-from structured_mixers.train.workdir import Workdir, default_path
+from structured_mixers.train.models import Mixers, require_causal
+from structured_mixers.train.runs import Workdir, checkpoints, default_path, metrics
+from structured_mixers.train.step import Trainer, TrainState
+from structured_mixers.train.tasks import Task
 
 # Asking the other hosts whether they were told to stop makes each wait for the rest.
 HOSTS_AGREE_EVERY = 10

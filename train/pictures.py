@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 
 from structured_mixers import plot
 from structured_mixers.layers.collect import outermost
-from structured_mixers.train.model import Backbone
+from structured_mixers.train.models import Backbone
 
 LONGEST_DRAWN = 512
 

@@ -10,8 +10,8 @@ from jax import lax
 from jaxtyping import Array
 
 from structured_mixers.train.errors import RunError
-from structured_mixers.train.model import Backbone
-from structured_mixers.train.tasks.tokens import decode, encode
+from structured_mixers.train.models import Backbone
+from structured_mixers.train.tasks import decode, encode
 
 MAX_TOKENS = 2**20
 

@@ -11,8 +11,8 @@ from jaxtyping import Array
 
 from structured_mixers.layers.collect import outermost
 from structured_mixers.train.devices import Devices
-from structured_mixers.train.model import Backbone
-from structured_mixers.train.tasks.base import Batch, Examples
+from structured_mixers.train.models import Backbone
+from structured_mixers.train.tasks import Batch, Examples
 
 
 def totals(model: Backbone, batch: Batch) -> tuple[dict[str, Array], Array]:

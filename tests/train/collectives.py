@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from flax import nnx
 
 from structured_mixers.train.config import ModelConfig
-from structured_mixers.train.mixers import BUILT_IN, build_mixer
+from structured_mixers.train.models import BUILT_IN, build_mixer
 
 SHAPE = (8, 1024, 32)
 BANDED = {

@@ -8,11 +8,10 @@ from matplotlib.figure import Figure
 from reference import assert_close
 
 from structured_mixers import train
-from structured_mixers.train import costs, pictures, verify
-from structured_mixers.train.cli import main
+from structured_mixers.train import pictures
+from structured_mixers.train.cli import main, verify
 from structured_mixers.train.config import flatten, presets
-from structured_mixers.train.mixers import build_mixer
-from structured_mixers.train.model import Backbone
+from structured_mixers.train.models import Backbone, build_mixer, costs
 from structured_mixers.train.studies import matching
 from structured_mixers.train.studies.study import load_study
 from structured_mixers.train.tasks import load_task
@@ -50,8 +49,8 @@ def test_a_study_in_two_parts_reaches_verdicts_and_resumes(tmp_path, monkeypatch
         )
 
     assert compare(part=(1, 100))["remaining"] == 3 * (2 + 7) - 1
-    lowered, lower = [], train.steps.Trainer._step
-    monkeypatch.setattr(train.steps.Trainer, "_step", lambda *a: lowered.append(1) or lower(*a))
+    lowered, lower = [], train.step.Trainer._step
+    monkeypatch.setattr(train.step.Trainer, "_step", lambda *a: lowered.append(1) or lower(*a))
     results = compare()
     assert len(lowered) == 3
 

@@ -15,11 +15,11 @@ from tqdm.auto import tqdm
 from structured_mixers.train import tasks
 from structured_mixers.train.config import flatten
 from structured_mixers.train.errors import InUse, RunError
-from structured_mixers.train.mixers import Mixers
+from structured_mixers.train.models import Mixers
+from structured_mixers.train.runs import differences, identity, to_json, write_whole
 from structured_mixers.train.studies import matching, measures, verdicts
 from structured_mixers.train.studies.runs import Runs
 from structured_mixers.train.studies.study import Comparison, Study, load_study
-from structured_mixers.train.workdir import differences, identity, to_json, write_whole
 
 FORMAT_VERSION = 1
 

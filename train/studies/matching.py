@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from structured_mixers.train.config import Config
 from structured_mixers.train.errors import RunError
-from structured_mixers.train.mixers import Mixers
-from structured_mixers.train.steps import Trainer
-from structured_mixers.train.tasks.base import Task
+from structured_mixers.train.models import Mixers
+from structured_mixers.train.step import Trainer
+from structured_mixers.train.tasks import Task
 
 TOLERANCE = 0.05
 

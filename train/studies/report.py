@@ -9,10 +9,11 @@ import numpy as np
 from matplotlib.figure import Figure
 from scipy.ndimage import uniform_filter1d
 
-from structured_mixers.train import pictures, trained
+from structured_mixers.train import pictures
+from structured_mixers.train.evaluate import restore
+from structured_mixers.train.runs import write_whole
 from structured_mixers.train.studies import statistics
 from structured_mixers.train.studies.runs import Runs
-from structured_mixers.train.workdir import write_whole
 
 SMOOTHING_SHARE = 50
 KERNELS_PER_ROW = 4
@@ -71,7 +72,7 @@ def _figure(arms: list[Runs]) -> Figure:
         loss = uniform_filter1d(loss, max(1, len(loss) // SMOOTHING_SHARE))
         by_step.plot(np.arange(1, len(loss) + 1), loss, style, label=runs.arm_name)
         by_time.plot(seconds, loss, style)
-        pictures.first_kernel(trained.restore(runs.trainer, folders[0]), runs.arm_name, ax)
+        pictures.first_kernel(restore(runs.trainer, folders[0]), runs.arm_name, ax)
     for ax in (by_step, by_time):
         ax.axhline(arms[0].task.trivial_loss, color="grey", linestyle=":", label="no mixing")
     by_step.set(xlabel="step", ylabel="training loss (median of seeds)", yscale="log")

@@ -10,15 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from structured_mixers.train import loop, trained
+from structured_mixers.train import loop
 from structured_mixers.train.config import flatten
 from structured_mixers.train.errors import Diverged, unknown
-from structured_mixers.train.mixers import Mixers
-from structured_mixers.train.steps import Trainer
+from structured_mixers.train.evaluate import Evaluation, restore
+from structured_mixers.train.models import Mixers
+from structured_mixers.train.runs import Workdir, to_json, write_whole
+from structured_mixers.train.step import Trainer
 from structured_mixers.train.studies.matching import Arm
 from structured_mixers.train.studies.study import CHANGE, FIRST_TUNING_SEED, Comparison, Study
-from structured_mixers.train.tasks.base import Task
-from structured_mixers.train.workdir import Workdir, to_json, write_whole
+from structured_mixers.train.tasks import Task
 
 DIVERGED = "diverged.json"
 
@@ -34,7 +35,7 @@ class Runs:
     arm: Arm
     mixers: Mixers
     root: Path
-    evaluations: dict[str, trained.Evaluation] = dataclasses.field(default_factory=dict)
+    evaluations: dict[str, Evaluation] = dataclasses.field(default_factory=dict)
 
     def tuning(self) -> list[Slot]:
         """Empty if there is nothing to choose between."""
@@ -92,8 +93,8 @@ class Runs:
         for path, overrides in self._outputs(slot).items():
             if not path.exists():
                 if path.name not in self.evaluations:
-                    self.evaluations[path.name] = trained.Evaluation(self.arm.config, overrides)
-                scores = self.evaluations[path.name].score(trained.restore(self.trainer, folder))
+                    self.evaluations[path.name] = Evaluation(self.arm.config, overrides)
+                scores = self.evaluations[path.name].score(restore(self.trainer, folder))
                 write_whole(path, to_json(scores, indent=2))
 
     def scores(self, comparison: Comparison) -> np.ndarray:

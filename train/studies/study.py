@@ -11,10 +11,10 @@ from omegaconf import MISSING
 
 from structured_mixers.train.config import Config, fill, flatten, load_config, presets
 from structured_mixers.train.errors import RunError, unknown
+from structured_mixers.train.evaluate import check_overrides
 from structured_mixers.train.studies import measures
 from structured_mixers.train.studies.measures import CHANGE
 from structured_mixers.train.studies.statistics import most_claims
-from structured_mixers.train.trained import check_overrides
 
 MATCHES = ("parameters", "multiply_adds", "none")
 MOST_SEEDS = 16  # The exact test goes through 2^seeds sign patterns.

@@ -6,7 +6,20 @@ import pkgutil
 from structured_mixers.train.config import Config
 from structured_mixers.train.errors import unknown
 from structured_mixers.train.reading import grain
-from structured_mixers.train.tasks.base import Task
+from structured_mixers.train.tasks.base import Batch, Examples, Generated, Spec, Task
+from structured_mixers.train.tasks.tokens import decode, encode
+
+__all__ = [
+    "TASKS",
+    "Batch",
+    "Examples",
+    "Generated",
+    "Spec",
+    "Task",
+    "decode",
+    "encode",
+    "load_task",
+]
 
 # Imported on demand, so that generated tasks do not wait for tensorflow-datasets to load.
 TASKS = {

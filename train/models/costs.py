@@ -7,7 +7,7 @@ from typing import Any
 import jax
 from flax import nnx
 
-from structured_mixers.train.model import Backbone
+from structured_mixers.train.models.backbone import Backbone
 
 
 def parameters(model: Backbone) -> dict[str, int]:

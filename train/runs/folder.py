@@ -17,8 +17,8 @@ import jax
 from structured_mixers.train import devices
 from structured_mixers.train.config import RANGES, Config, flatten, load_config, to_yaml
 from structured_mixers.train.errors import InUse, RunError
-from structured_mixers.train.mixers import options_key
-from structured_mixers.train.tasks.base import Spec, Task
+from structured_mixers.train.models import options_key
+from structured_mixers.train.tasks import Spec, Task
 
 FORMAT_VERSION = 1
 MAY_CHANGE = (

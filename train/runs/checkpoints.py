@@ -11,10 +11,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import PyTree
 from orbax.checkpoint import v1 as ocp
 
 from structured_mixers.train.errors import RunError
-from structured_mixers.train.steps import TrainState
 
 KEPT = 2
 CHECKSUM = "checksum"
@@ -33,7 +33,7 @@ def _is_key(value: Any) -> bool:
     return jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
 
 
-def _flat(state: TrainState) -> dict[str, Any]:
+def _flat(state: PyTree) -> dict[str, Any]:
     leaves = jax.tree.leaves_with_path(state)
     return {_name(path): jax.random.key_data(v) if _is_key(v) else v for path, v in leaves}
 
@@ -62,12 +62,12 @@ def _checksum(arrays: dict[str, jax.Array]) -> jax.Array:
     return total
 
 
-def save(checkpointer: ocp.training.Checkpointer, step: int, state: TrainState) -> None:
+def save(checkpointer: ocp.training.Checkpointer, step: int, state: PyTree) -> None:
     arrays = _flat(state)
     checkpointer.save(step, arrays | {CHECKSUM: _checksum(arrays)}, force=True)
 
 
-def _load(path: Path, shapes: TrainState) -> TrainState:
+def _load(path: Path, shapes: PyTree) -> PyTree:
     """`shapes` says where each array goes, so the number of devices is free to change."""
     places = {_name(path): v.sharding for path, v in jax.tree.leaves_with_path(shapes)}
     expected = {k: v.update(sharding=places[k]) for k, v in jax.eval_shape(_flat, shapes).items()}
@@ -84,7 +84,7 @@ def _load(path: Path, shapes: TrainState) -> TrainState:
     return jax.tree_util.tree_map_with_path(leaf, shapes)
 
 
-def restore(folder: Path, shapes: TrainState) -> tuple[int, TrainState]:
+def restore(folder: Path, shapes: PyTree) -> tuple[int, PyTree]:
     """The newest checkpoint that can be read, and its step."""
     reason = "there is none yet"
     for step in saved_steps(folder):

@@ -12,8 +12,8 @@ from structured_mixers._core import arrays, segments
 from structured_mixers.layers import linear, with_rows_built
 from structured_mixers.train.config import ModelConfig
 from structured_mixers.train.errors import RunError
-from structured_mixers.train.mixers import Mixers, build_mixer
-from structured_mixers.train.tasks.base import Spec
+from structured_mixers.train.models.registry import Mixers, build_mixer
+from structured_mixers.train.tasks import Spec
 
 
 def _keywords(segment_ids: Array | None) -> dict[str, Array]:

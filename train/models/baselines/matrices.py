@@ -10,7 +10,7 @@ from scipy.stats import binom
 
 from structured_mixers._core import arrays, checks, segments
 from structured_mixers.layers import INITIAL_GATE, Activations, Layer, value
-from structured_mixers.train.baselines.lags import Convolution
+from structured_mixers.train.models.baselines.lags import Convolution
 
 INITIAL_NOISE = 0.01
 MAX_DENSE_LENGTH = 2**13

@@ -5,9 +5,9 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from structured_mixers.train import pictures
+from structured_mixers.train.evaluate import load
 from structured_mixers.train.loop import run
-from structured_mixers.train.trained import load
-from structured_mixers.train.workdir import Workdir
+from structured_mixers.train.runs import Workdir
 
 MIXERS = ("gkp", "toeplitz", "bidiagonal")
 

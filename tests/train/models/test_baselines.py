@@ -9,9 +9,9 @@ from scipy.linalg import toeplitz
 from scipy.special import expit
 
 from structured_mixers import bidiagonal, causal_conv, layers
-from structured_mixers.train import baselines, costs, metrics
 from structured_mixers.train.config import ModelConfig
-from structured_mixers.train.mixers import BUILT_IN, build_mixer
+from structured_mixers.train.models import BUILT_IN, baselines, build_mixer, costs
+from structured_mixers.train.runs import metrics
 
 BASELINES = [name for name in BUILT_IN if not name.startswith(("gkp", "toeplitz", "bidiagonal"))]
 

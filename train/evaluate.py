@@ -6,15 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from structured_mixers.layers.collect import outermost
-from structured_mixers.train import checkpoints, tasks
+from structured_mixers.train import tasks
 from structured_mixers.train.config import Config, DataConfig, load_config
 from structured_mixers.train.devices import Devices
 from structured_mixers.train.errors import RunError, unknown
-from structured_mixers.train.mixers import Mixers
-from structured_mixers.train.model import Backbone
+from structured_mixers.train.models import Backbone, Mixers
+from structured_mixers.train.runs import Workdir, checkpoints
 from structured_mixers.train.scoring import Scorer
-from structured_mixers.train.steps import Trainer
-from structured_mixers.train.workdir import Workdir
+from structured_mixers.train.step import Trainer
 
 DATA_KEYS = tuple(f"data.{field.name}" for field in dataclasses.fields(DataConfig))
 EVALUATION_KEYS = ("max_lag", "batch_size", *DATA_KEYS)

@@ -14,13 +14,11 @@ from jax import lax
 from jaxtyping import Array
 
 from structured_mixers import layers
-from structured_mixers.train import costs
 from structured_mixers.train.config import Config
 from structured_mixers.train.devices import Devices
-from structured_mixers.train.mixers import Mixers
-from structured_mixers.train.model import Backbone
+from structured_mixers.train.models import Backbone, Mixers, costs
 from structured_mixers.train.scoring import Scorer, totals
-from structured_mixers.train.tasks.base import Batch, Examples, Spec
+from structured_mixers.train.tasks import Batch, Examples, Spec
 
 FINAL_LR_SHARE = 0.02
 

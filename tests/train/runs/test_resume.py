@@ -13,7 +13,7 @@ from support import COMMAND, TINY, contents, logged, parameters
 
 from structured_mixers import train
 
-RELEASED = Path(__file__).parent / "run_format_1"
+RELEASED = Path(__file__).parents[1] / "run_format_1"
 SMALL = [*TINY, "model.mixer=banded", "data.eval_examples=4"]
 
 
@@ -80,7 +80,7 @@ def test_a_damaged_checkpoint_falls_back_and_says_so(finished, folder, caplog):
 
 
 def test_an_array_that_changed_on_disk_is_noticed(folder, monkeypatch, caplog):
-    load = train.checkpoints.ocp.load
+    load = train.runs.checkpoints.ocp.load
 
     def altered(path, expected):
         stored = dict(load(path, expected))
@@ -88,7 +88,7 @@ def test_an_array_that_changed_on_disk_is_noticed(folder, monkeypatch, caplog):
             stored["params/head/bias"] = stored["params/head/bias"].at[3].add(1e-6)
         return stored
 
-    monkeypatch.setattr(train.checkpoints.ocp, "load", altered)
+    monkeypatch.setattr(train.runs.checkpoints.ocp, "load", altered)
     train.load(folder)
     assert "do not match their checksum" in caplog.text
 
@@ -132,7 +132,7 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_
 
 def test_a_run_folder_of_format_1_opens_and_continues(tmp_path):
     folder = shutil.copytree(RELEASED, tmp_path / "run")
-    stored = train.workdir.Workdir(folder).result()
+    stored = train.runs.Workdir(folder).result()
     assert train.evaluate(folder)["valid"] == pytest.approx(stored["valid"], rel=1e-4)
     train.run(folder / "config.yaml", workdir=folder, overrides=["steps=32"])
     assert logged(folder, "step") == list(range(1, 33))
@@ -142,7 +142,7 @@ def test_a_run_folder_of_format_1_opens_and_continues(tmp_path):
 
 def test_a_new_setting_left_unset_keeps_the_default_folder():
     config = train.load_config(RELEASED / "config.yaml")
-    path = train.workdir.default_path(config, train.tasks.load_task(config))
+    path = train.runs.default_path(config, train.tasks.load_task(config))
     assert path.name == "copy-gkp-toeplitz-bidiagonal-12023ac4"
 
 

@@ -13,7 +13,7 @@ from tqdm.auto import tqdm
 
 from structured_mixers.train import devices
 from structured_mixers.train.errors import Diverged
-from structured_mixers.train.workdir import Workdir, to_json
+from structured_mixers.train.runs.folder import Workdir, to_json
 
 TENSORBOARD_EVERY = 10
 # A spike is a gradient norm this many times the median of the steps just before it.

@@ -21,7 +21,7 @@ from structured_mixers.layers import (
     project,
     value,
 )
-from structured_mixers.train.baselines.matrices import initial_band
+from structured_mixers.train.models.baselines.matrices import initial_band
 
 MEMORY_STEPS = (1.0, 150.0)  # As far back as the bidiagonal state-space layer.
 

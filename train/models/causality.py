@@ -10,7 +10,7 @@ from jaxtyping import Array
 
 from structured_mixers.train.config import ModelConfig
 from structured_mixers.train.errors import RunError
-from structured_mixers.train.mixers import Mixers, build_mixer
+from structured_mixers.train.models.registry import Mixers, build_mixer
 
 # Above the rounding that a whole-sequence FFT spreads, and far below any usable signal.
 LEAK_TOLERANCE = 1e-4

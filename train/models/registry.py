@@ -11,9 +11,9 @@ from typing import Any
 from flax import nnx
 
 from structured_mixers import layers
-from structured_mixers.train import baselines
 from structured_mixers.train.config import ModelConfig
 from structured_mixers.train.errors import RunError, unknown
+from structured_mixers.train.models import baselines
 
 Factory = Callable[..., Any]
 Defaults = Callable[[bool, int], dict]  # From `causal` and `length`.

@@ -11,9 +11,9 @@ import jax
 
 from structured_mixers import train
 from structured_mixers.train.allocator import keep_freed_memory
+from structured_mixers.train.cli.verify import verify
 from structured_mixers.train.config import presets
 from structured_mixers.train.devices import is_leader
-from structured_mixers.train.verify import verify
 
 INTERRUPTED = 130
 
@@ -77,7 +77,7 @@ def _check_device(arguments: argparse.Namespace) -> None:
 
 
 def _demo(arguments: argparse.Namespace) -> None:
-    from structured_mixers.train.demo import demo  # Only this command needs Matplotlib.
+    from structured_mixers.train.cli.demo import demo  # Only this command needs Matplotlib.
 
     demo(arguments.workdir, arguments.overrides)
 

@@ -1,0 +1,17 @@
+"""Mixers to compare the structured ones with. They run on the same kernels."""
+
+from structured_mixers.train.models.baselines.attention import ALiBi, Attention
+from structured_mixers.train.models.baselines.lags import FreeKernel, SoftmaxLags
+from structured_mixers.train.models.baselines.matrices import Banded, Dense
+from structured_mixers.train.models.baselines.state_space import DiagonalSSM, FreeSSM
+
+__all__ = [
+    "ALiBi",
+    "Attention",
+    "Banded",
+    "Dense",
+    "DiagonalSSM",
+    "FreeKernel",
+    "FreeSSM",
+    "SoftmaxLags",
+]
