@@ -1,17 +1,17 @@
 """Typed run settings, filled from a YAML preset or file and `key=value` overrides."""
 
 import dataclasses
-import functools
 import math
+import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from importlib import resources
-from pathlib import Path
 from typing import Any
 
-import yaml
 from omegaconf import MISSING, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from structured_mixers.train import files, yaml_text
 from structured_mixers.train.errors import RunError, unknown
 
 
@@ -91,13 +91,15 @@ RANGES = {
 }
 MAX_TOKENS = 2**28  # In one batch, or in one generated split.
 DTYPES = ("float32", "bfloat16")
+NAMED = ("tasks", "arms")
 
-Source = str | Path | Mapping[str, Any] | Config
+type Source = str | files.Location | Mapping[str, Any] | Config
+type Overrides = Sequence[str] | Mapping[str, Any]  # `key=value` strings, or values by dotted key.
 
 
 def presets(folder: str = ".") -> dict[str, Any]:
-    files = resources.files("structured_mixers.configs").joinpath(folder).iterdir()
-    return {file.name.removesuffix(".yaml"): file for file in files if file.name.endswith(".yaml")}
+    found = resources.files("structured_mixers.configs").joinpath(folder).iterdir()
+    return {file.name.removesuffix(".yaml"): file for file in found if file.name.endswith(".yaml")}
 
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -109,49 +111,107 @@ def flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
             yield f"{prefix}{key}", value
 
 
-def load_config(source: Source, overrides: Sequence[str] = ()) -> Config:
+def parse_overrides(overrides: Overrides) -> dict[str, Any]:
+    """Values by dotted key. A path is taken as typed, and anything else as YAML."""
+    if isinstance(overrides, Mapping):
+        return dict(flatten(overrides))
+    parsed: dict[str, Any] = {}
+    for override in [overrides] if isinstance(overrides, str) else overrides:
+        key, equals, text = override.partition("=")
+        if not equals:
+            raise RunError(f"expected an override of the form key=value, got {override!r}")
+        if not text.strip():
+            raise RunError(f"{key}: expected a value after =, or null to unset it")
+        try:
+            value = text if yaml_text.is_path(key) and text != "null" else yaml_text.load(text)
+        except ValueError as error:
+            raise RunError(f"{key}: cannot read {text!r}: {error}") from error
+        parsed |= flatten({key: value})
+    return parsed
+
+
+def load_config(source: Source, overrides: Overrides = ()) -> Config:
     """Settings from a preset's name, a YAML file, a mapping or a Config, then the overrides."""
     config = fill(Config, source, overrides, presets())
     _check_values(config)
     return config
 
 
-def fill(schema: type, source: Any, overrides: Sequence[str], named: Mapping[str, Any]) -> Any:
+def fill(schema: type, source: Any, overrides: Overrides, named: Mapping[str, Any]) -> Any:
     """An instance of the dataclass `schema`. A source that is a key of `named` is that file."""
-    for override in overrides:
-        if "=" not in override:
-            raise RunError(f"expected an override of the form key=value, got {override!r}")
+    read, changes = _read(source, named), parse_overrides(overrides)
+    for settings in (read, changes):
+        _check_keys(settings, schema)
+    merged: dict[str, Any] = {}
+    for path, value in [*_leaves(read), *((key.split("."), v) for key, v in changes.items())]:
+        _put(merged, path, value)
     try:
-        given = [_read(source, named), OmegaConf.from_dotlist(list(overrides))]
-        for settings in given:
-            _check_keys(OmegaConf.to_container(settings), schema)
-        return OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(schema), *given))
+        return OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(schema), _literal(merged)))
     except OmegaConfBaseException as error:
         raise RunError(f"{error.full_key or source}: {str(error).splitlines()[0]}") from error
-    except (yaml.YAMLError, OSError, TypeError) as error:
-        raise RunError(f"cannot read the settings: {' '.join(str(error).split())}") from error
-
-
-def to_yaml(settings: Any) -> str:
-    return OmegaConf.to_yaml(OmegaConf.structured(settings))
+    except (TypeError, ValueError) as error:
+        raise RunError(f"cannot read the settings: {error}") from error
 
 
 def _read(source: Any, named: Mapping[str, Any]) -> Any:
     if dataclasses.is_dataclass(source) and not isinstance(source, type):
-        return OmegaConf.create(dataclasses.asdict(source))
+        return dataclasses.asdict(source)
     if isinstance(source, Mapping):
-        return OmegaConf.create(dict(source))
-    file = named.get(str(source), Path(source).expanduser())
-    if not file.is_file():
-        raise unknown("preset or file", str(source), named)
-    # Given bytes, the YAML reader deals with byte-order marks and UTF-16 itself.
-    with file.open("rb") as stream:
-        return OmegaConf.load(stream)
+        return source
+    file = named.get(str(source)) or files.locate(source)
+    try:
+        return yaml_text.load(file.read_bytes()) or {}
+    except (FileNotFoundError, IsADirectoryError):
+        raise unknown("preset or file", str(source), named) from None
+    except (ValueError, OSError) as error:
+        raise RunError(f"cannot read {source}: {error}") from error
+
+
+def _leaves(settings: Mapping[str, Any], above: Sequence[str] = ()) -> Iterator[tuple[list, Any]]:
+    """A setting has one path however it is dotted, so that a later one always replaces it."""
+    for key, value in settings.items():
+        # A study's tasks and arms are named by the user, and a dot there is part of the name.
+        path = [
+            *above,
+            *([str(key)] if len(above) == 1 and above[0] in NAMED else str(key).split(".")),
+        ]
+        if isinstance(value, Mapping) and value:
+            yield from _leaves(value, path)
+        else:
+            yield path, value
+
+
+def _put(settings: dict[str, Any], path: Sequence[str], value: Any) -> None:
+    for depth, key in enumerate(path[:-1], 1):
+        settings = settings.setdefault(key, {})
+        if not isinstance(settings, dict):
+            raise RunError(f"{'.'.join(path)}: give {'.'.join(path[:depth])} as a whole")
+    if value == {}:
+        settings.setdefault(path[-1], {})
+    else:
+        settings[path[-1]] = value
+
+
+def _literal(value: Any, key: str = "") -> Any:
+    """OmegaConf would expand `${x}` in text, and skip `???`."""
+    if isinstance(value, Mapping):
+        return {name: _literal(item, f"{key}.{name}") for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_literal(item, key) for item in value]
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    if not isinstance(value, str):
+        return value
+    if value == MISSING:
+        raise RunError(f"{key[1:]}: expected a value, got {value}")
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value)
 
 
 def _check_keys(settings: Any, schema: type) -> None:
     if not isinstance(settings, Mapping):
-        raise RunError("expected the settings to be a mapping of keys to values, got a list")
+        raise RunError(
+            "expected the settings to be a mapping of keys to values, as in `steps: 100`"
+        )
     valid = dict(flatten(dataclasses.asdict(schema())))
     open_sections = tuple(f"{key}." for key, default in valid.items() if default == {})
     for key, value in flatten(settings):
@@ -160,13 +220,24 @@ def _check_keys(settings: Any, schema: type) -> None:
             raise RunError(f"{key}: expected a section of settings, got {value!r}")
         if not (key in valid or is_section or key.startswith(open_sections)):
             raise unknown("key", key, valid)
+        # OmegaConf would take any other number as true.
+        if isinstance(valid.get(key), bool) and isinstance(value, int) and value not in (0, 1):
+            raise RunError(f"{key}: expected true or false, got {value}")
+
+
+def check_range(key: str, value: float | None) -> None:
+    low, high = RANGES[key]
+    if value is not None and not low <= value <= high:
+        raise RunError(f"{key}: expected a value from {low} to {high}, got {value}")
 
 
 def _check_values(config: Config) -> None:
-    for key, (low, high) in RANGES.items():
-        value: Any = functools.reduce(getattr, key.split("."), config)
-        if value is not None and not low <= value <= high:
-            raise RunError(f"{key}: expected a value from {low} to {high}, got {value}")
+    values = dict(flatten(dataclasses.asdict(config)))
+    for key in RANGES:
+        check_range(key, values[key])
+    for key in yaml_text.PATH_KEYS:
+        if values[key] is not None:
+            files.local(key, values[key])
     if config.batch_size * config.data.length > MAX_TOKENS:
         raise RunError(f"batch_size times data.length must be at most {MAX_TOKENS}")
     if config.accumulate > config.batch_size:

@@ -16,6 +16,12 @@ class InUse(RunError):
     """Another process holds the run folder."""
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """XLA says so only in its message, in several types of error and under several statuses."""
+    text = str(error).lower()
+    return isinstance(error, MemoryError) or "resource_exhausted" in text or "out of memory" in text
+
+
 def unknown(kind: str, name: str, valid: Iterable[str]) -> RunError:
     """An error for a misspelt name, with the nearest valid one."""
     choices = sorted(valid)

@@ -1,32 +1,48 @@
 """Loading the model that a run left, and scoring it under other conditions."""
 
 import dataclasses
+import logging
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from structured_mixers.layers.collect import outermost
-from structured_mixers.train import tasks
-from structured_mixers.train.config import Config, DataConfig, load_config
+from structured_mixers.train import files
+from structured_mixers.train.config import DataConfig, load_config, parse_overrides
 from structured_mixers.train.devices import Devices
-from structured_mixers.train.errors import RunError, unknown
+from structured_mixers.train.errors import RunError, is_out_of_memory, unknown
 from structured_mixers.train.models import Backbone, Mixers
-from structured_mixers.train.runs import Workdir, checkpoints
+from structured_mixers.train.runs import Data, Recipe, Workdir, checkpoints, unread
 from structured_mixers.train.scoring import Scorer
 from structured_mixers.train.step import Trainer
 
 DATA_KEYS = tuple(f"data.{field.name}" for field in dataclasses.fields(DataConfig))
 EVALUATION_KEYS = ("max_lag", "batch_size", *DATA_KEYS)
 
+logger = logging.getLogger(__name__)
 
-def load(workdir: str | Path, mixers: Mixers = None) -> Backbone:
+
+def load(workdir: str | files.Location, mixers: Mixers = None) -> Backbone:
     """The model in a run folder's newest readable checkpoint. It needs none of the run's data."""
-    folder = Workdir(workdir)
-    return restore(Trainer(folder.config(), folder.spec(), mixers), folder)
+    folder = Workdir(workdir, mixers)
+    return _newest(folder, folder.recipe())[1]
+
+
+def _newest(folder: Workdir, recipe: Recipe) -> tuple[int, Backbone]:
+    trainer = Trainer(recipe.resolved(), recipe.spec, folder.mixers)
+    step, state = checkpoints.restore(folder.checkpoints, trainer.shapes)
+    if step != recipe.config.steps:
+        logger.warning("%s is at step %d of %d", folder.path, step, recipe.config.steps)
+    return step, trainer.evaluation_model(state)
 
 
 def restore(trainer: Trainer, folder: Workdir) -> Backbone:
-    return trainer.evaluation_model(checkpoints.restore(folder.checkpoints, trainer.shapes)[1])
+    """The model at the end of a finished run, for which no earlier one may stand in."""
+    step, state = checkpoints.restore(folder.checkpoints, trainer.shapes)
+    if step != folder.recipe().config.steps:
+        raise RunError(
+            f"{folder.path} has lost its last checkpoint: move result.json away to train it again"
+        )
+    return trainer.evaluation_model(state)
 
 
 def check_overrides(overrides: Sequence[str]) -> None:
@@ -38,26 +54,39 @@ def check_overrides(overrides: Sequence[str]) -> None:
 
 
 def evaluate(
-    workdir: str | Path, mixers: Mixers = None, *, overrides: Sequence[str] = ()
+    workdir: str | files.Location, mixers: Mixers = None, *, overrides: Sequence[str] = ()
 ) -> dict[str, Any]:
     """Score a run on its validation and test splits. The run folder is only read.
 
     `overrides` may change `batch_size` and anything under `data`, such as `data.length`.
     `max_lag=N` first grows every mixer that has a `grow` method.
     """
-    return Evaluation(Workdir(workdir).config(), overrides).score(load(workdir, mixers))
+    folder = Workdir(workdir, mixers)
+    recipe = folder.recipe()
+    evaluation = Evaluation(recipe, overrides)
+    step, model = _newest(folder, recipe)
+    return evaluation.score(model) | {"steps": step}
 
 
 class Evaluation:
     """The data and the compiled scorer for some overrides, which a study's seeds share."""
 
-    def __init__(self, trained_with: Config, overrides: Sequence[str]) -> None:
+    def __init__(self, trained: Recipe, overrides: Sequence[str]) -> None:
         check_overrides(overrides)
-        max_lags = [override for override in overrides if override.startswith("max_lag=")]
-        self.max_lag = int(max_lags[-1].partition("=")[2]) if max_lags else None
-        settings = [override for override in overrides if override not in max_lags]
-        config = load_config(trained_with, ["accumulate=1", *settings])
-        self.task, self.scorer = tasks.load_task(config), Scorer(Devices(config))
+        settings = parse_overrides(overrides)
+        self.max_lag = settings.pop("max_lag", None)
+        config = load_config(trained.config, {"accumulate": 1} | settings)
+        data = Data.load(config)
+        for key in filter(data.ignores, settings):
+            raise unread(key, "task", [config.task])
+        self.task, self.scorer = data.task, Scorer(Devices(config))
+        self.same_files = self.task.fingerprint == trained.checksum
+        if not self.same_files:
+            logger.warning(
+                "scoring other data than the run was trained with: its checksum is %s, not %s",
+                self.task.fingerprint,
+                trained.checksum,
+            )
 
     def score(self, model: Backbone) -> dict[str, Any]:
         """With a `max_lag`, this grows the model in place."""
@@ -69,8 +98,10 @@ class Evaluation:
                 _grow(model, self.max_lag)
             scores = {name: self.scorer.score(model, split) for name, split in splits.items()}
         except ValueError as error:
+            if is_out_of_memory(error):
+                raise
             raise RunError(f"this model cannot be scored that way: {error}") from error
-        return scores | {"trivial_loss": self.task.trivial_loss}
+        return scores | {"trivial_loss": self.task.trivial_loss, "same_files": self.same_files}
 
 
 def _grow(model: Backbone, max_lag: int) -> None:

@@ -5,19 +5,17 @@ import logging
 import signal
 import threading
 import time
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
 
-from structured_mixers.train import devices, scoring, tasks
-from structured_mixers.train.config import Config, Source, load_config
+from structured_mixers.train import devices, files, scoring
+from structured_mixers.train.config import Config, Overrides, Source, load_config
 from structured_mixers.train.errors import RunError
 from structured_mixers.train.models import Mixers, require_causal
-from structured_mixers.train.runs import Workdir, checkpoints, default_path, metrics
+from structured_mixers.train.runs import Data, Job, Workdir, checkpoints, metrics, require_read
 from structured_mixers.train.step import Trainer, TrainState
-from structured_mixers.train.tasks import Task
 
 # Asking the other hosts whether they were told to stop makes each wait for the rest.
 HOSTS_AGREE_EVERY = 10
@@ -29,53 +27,62 @@ def run(
     config: Source,
     mixers: Mixers = None,
     *,
-    workdir: str | Path | None = None,
-    overrides: Sequence[str] = (),
+    workdir: str | files.Location | None = None,
+    overrides: Overrides = (),
 ) -> dict[str, Any]:
     """Train, or resume the same run, and return what `result.json` holds.
 
     Args:
         config: a preset's name, a YAML file, a mapping or a `Config`.
         mixers: your own factories, by the name that `model.mixer` uses.
-        workdir: the run folder; by default one under `runs/` that is named after the settings.
+        workdir: the run folder, local or `gs://`; by default one under `runs/`.
         overrides: `key=value` strings.
     """
+    folder = None if workdir is None else Workdir(workdir, mixers)
     config = load_config(config, overrides)
-    task = tasks.load_task(config)
-    folder = Workdir(default_path(config, task) if workdir is None else workdir)
-    return fit(prepare(config, task, mixers), config, task, folder)
+    job = Job.of(config, Data.load(config), mixers)
+    require_read(overrides, [job])
+    return train(job, folder or Workdir.default(job))
 
 
-def prepare(config: Config, task: Task, mixers: Mixers) -> Trainer:
-    trainer = Trainer(config, task.spec, mixers)
-    if task.spec.next_token:
-        require_causal(config.model, task.spec.length, mixers)
+def train(job: Job, folder: Workdir) -> dict[str, Any]:
+    job = folder.continuation(job)
+    return fit(prepare(job), job, folder)
+
+
+def prepare(job: Job) -> Trainer:
+    config = job.resolved()
+    trainer = Trainer(config, job.spec, job.mixers)
+    if job.spec.next_token:
+        require_causal(config.model, job.spec.length, job.mixers)
     return trainer
 
 
 def fit(
-    trainer: Trainer,
-    config: Config,
-    task: Task,
-    folder: Workdir,
-    splits: Sequence[str] = ("valid", "test"),
+    trainer: Trainer, job: Job, folder: Workdir, splits: Sequence[str] = ("valid", "test")
 ) -> dict[str, Any]:
-    with folder.claim(config, task):
+    config, task = job.config, job.data.task
+    with folder.claim(job):
+        finished = folder.result()
+        start, state = _starting_point(trainer, config, folder, finished)
+        earlier = metrics.read(folder.path, start)
+        if finished and finished["steps"] == start == config.steps:
+            _write_first(folder.register, job)
+            return finished | {"workdir": str(folder.path)}
+
         example = next(trainer.devices.training_batches(task.train, config.seed, 0))
         advance, compile_seconds = trainer.compile(example)
-        start, state = _starting_point(trainer, config, folder)
-        folder.write_config(config)
+        _write_first(_make_way, folder, job, start, finished)
         if start < config.steps:
             batches = trainer.devices.training_batches(task.train, config.seed, start)
-            state = _train(advance, state, batches, start, config, folder)
+            state = _train(advance, state, batches, earlier, start, config, folder)
 
         model, memory = trainer.evaluation_model(state), advance.memory_analysis()
         result = {split: trainer.scorer.score(model, getattr(task, split)) for split in splits}
-        result = (
-            result
-            | trainer.costs(task.valid, config.batch_size)
-            | metrics.summarise(folder.metrics())
-        )
+        result |= trainer.costs(task.valid, config.batch_size)
+        # A summary of part of the log would pass for one of the run.
+        if len(rows := metrics.read(folder.path, config.steps)) == config.steps:
+            result |= metrics.summarise(rows)
         result |= {
             "trivial_loss": task.trivial_loss,
             "steps": config.steps,
@@ -86,32 +93,59 @@ def fit(
             "diagnostics": scoring.diagnostics(model),
             "workdir": str(folder.path),
         }
-        folder.write_result(result)
-    return result
+        return folder.write_result(result)
 
 
-def _starting_point(trainer: Trainer, config: Config, folder: Workdir) -> tuple[int, TrainState]:
-    if not checkpoints.saved_steps(folder.checkpoints):
-        return 0, trainer.initialise(config.seed)
-    step, state = checkpoints.restore(folder.checkpoints, trainer.shapes)
-    if step > config.steps:
-        raise RunError(f"{folder.path} is at step {step}, past steps={config.steps}")
-    devices.wait_for_all("restored")
-    if devices.is_leader():
-        checkpoints.set_aside_after(folder.checkpoints, step)
-        logger.warning("resuming %s from step %d", folder.path, step)
-    devices.wait_for_all("tidied")
+def _starting_point(
+    trainer: Trainer, config: Config, folder: Workdir, finished: dict[str, Any] | None
+) -> tuple[int, Any]:
+    """The step reached and the state there. A finished run needs no checkpoint to stay finished."""
+    step, state = finished["steps"] if finished else 0, None
+    reached = step
+    if checkpoints.saved_steps(folder.checkpoints):
+        step, state = checkpoints.restore(folder.checkpoints, trainer.shapes)
+    elif not finished:
+        state = trainer.initialise(config.seed)
+    if (reached := max(reached, step)) > config.steps:
+        raise RunError(f"{folder.path} is at step {reached}, past steps={config.steps}")
+    if state is None and step < config.steps:
+        raise RunError(
+            f"{folder.path} finished at step {step}, but has no checkpoint to go on from"
+        )
     return step, state
 
 
+def _write_first(write: Callable[..., None], *arguments: Any) -> None:
+    """The first host writes, while no other is reading."""
+    devices.wait_for_all("read")
+    if devices.is_leader():
+        write(*arguments)
+    devices.wait_for_all("written")
+
+
+def _make_way(folder: Workdir, job: Job, start: int, finished: dict[str, Any] | None) -> None:
+    if finished:
+        folder.retire_result(finished["steps"])
+    folder.register(job)
+    if start:
+        checkpoints.set_aside_after(folder.checkpoints, start)
+        logger.warning("resuming %s from step %d", folder.path, start)
+
+
 def _train(
-    advance: Any, state: TrainState, batches: Iterator, start: int, config: Config, folder: Workdir
+    advance: Any,
+    state: TrainState,
+    batches: Iterator,
+    earlier: list[dict],
+    start: int,
+    config: Config,
+    folder: Workdir,
 ) -> TrainState:
     agree_every = HOSTS_AGREE_EVERY if jax.process_count() > 1 else 1
     with (
         _deferred_signals() as signals,
         checkpoints.writer(folder.checkpoints) as checkpointer,
-        metrics.Log(folder, start, config.steps) as log,
+        metrics.Log(folder.path, earlier, start, config.steps) as log,
     ):
         for step in range(start + 1, config.steps + 1):
             asked = time.perf_counter()

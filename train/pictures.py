@@ -1,13 +1,24 @@
 """Drawing what a trained model has learned."""
 
+import io
+
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from structured_mixers import plot
 from structured_mixers.layers.collect import outermost
+from structured_mixers.train import files
 from structured_mixers.train.models import Backbone
 
 LONGEST_DRAWN = 512
+
+
+def save(figure: Figure, path: files.Location, dpi: int) -> None:
+    """Matplotlib itself opens only local paths."""
+    image = io.BytesIO()
+    figure.savefig(image, dpi=dpi, format="png")
+    path.write_bytes(image.getvalue())
 
 
 def first_kernel(model: Backbone, name: str, ax: Axes) -> None:

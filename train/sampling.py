@@ -9,6 +9,7 @@ from flax import nnx
 from jax import lax
 from jaxtyping import Array
 
+from structured_mixers.train.config import check_range
 from structured_mixers.train.errors import RunError
 from structured_mixers.train.models import Backbone
 from structured_mixers.train.tasks import decode, encode
@@ -26,6 +27,7 @@ def generate(
         raise RunError(f"tokens: expected a value from 1 to {MAX_TOKENS}, got {tokens}")
     if not temperature >= 0:
         raise RunError(f"temperature: expected at least 0, got {temperature}")
+    check_range("seed", seed)
     try:
         states = model.init_state(1)
     except ValueError as error:

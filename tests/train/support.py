@@ -7,7 +7,9 @@ from flax import nnx
 
 from structured_mixers import train
 
-TINY = ["model.features=8", "model.layers=1", "model.heads=2", "model.mlp=0", "batch_size=4"]
+HEADLESS = ["model.features=8", "model.layers=1", "model.mlp=0", "batch_size=4"]
+TINY = [*HEADLESS, "model.heads=2"]
+SMALL = [*TINY, "model.mixer=banded", "data.eval_examples=4"]
 COMMAND = [sys.executable, "-m", "structured_mixers.train"]
 
 

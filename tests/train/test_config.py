@@ -1,8 +1,26 @@
+import dataclasses
+
 import pytest
 
 from structured_mixers import train
-from structured_mixers.train.cli import main
-from structured_mixers.train.config import presets
+from structured_mixers.train import yaml_text
+from structured_mixers.train.config import ModelConfig, presets
+from structured_mixers.train.models import BUILT_IN, registry
+from structured_mixers.train.runs import Data, Job, require_read, with_model
+from structured_mixers.train.studies.study import load_study
+
+AWKWARD_NAMES = [
+    "007",
+    "2024.10",
+    "1e3",
+    "a #1.txt",
+    "${x}.txt",
+    "${x",
+    "\\${x}",
+    "a: b",
+    "[1]",
+    "no",
+]
 
 
 @pytest.mark.parametrize("name", presets())
@@ -38,10 +56,86 @@ def test_a_config_as_editors_save_it(tmp_path, encoding, line_end):
         ("smnist data.length=100", "784 pixels"),
         ("text", "needs a file"),
         ("wikitext2_bytes data.dir=.", "wiki.train.tokens is missing"),
+        ("copy data.file=book.txt", "data.file has no effect on the task copy"),
+        ("adding data.noise=1", "data.noise has no effect"),
+        ("copy model.causal=false", "model.causal has no effect on the mixer gkp"),
+        ("copy model.options.toeplitz.modes=4", "modes has no effect on the mixer gkp"),
+        ("copy model.mixer=depthwise model.heads=2", "model.heads has no effect"),
+        ("copy model.mixer=alibi structured_lr_scale=2", "structured_lr_scale has no effect"),
+        ("copy model.options.gkp.mix_rows=nope", "mix_rows: expected true or false, got 'nope'"),
+        ("copy model.options.gkp.rngs=1", "unknown option of gkp"),
+        ("copy shard_parameters=2", "shard_parameters: expected true or false"),
+        ("copy steps=???", "steps: expected a value"),
+        ("copy steps=[", "steps: cannot read"),
+        ("smnist data.dir=", "data.dir: expected a value"),
+        ("smnist data.cache=store://bucket", "data.cache: expected a local path"),
     ],
 )
-def test_a_mistake_gets_one_line_and_no_folder(arguments, message, capsys, tmp_path):
-    assert main(["train", *arguments.split()]) == 1
-    (line,) = capsys.readouterr().err.splitlines()
-    assert message in line
+def test_a_mistake_gets_one_line_and_no_folder(arguments, message, refusal, tmp_path):
+    assert message in refusal("train", *arguments.split())
     assert not (tmp_path / "runs").exists()
+
+
+@pytest.mark.parametrize("name", AWKWARD_NAMES)
+def test_a_path_is_its_text(name, tmp_path):
+    config = train.load_config("text", [f"data.file={name}", f"data.dir={name}"])
+    assert config.data.file == config.data.dir == name
+    (tmp_path / "stored.yaml").write_text(yaml_text.dump(dataclasses.asdict(config)))
+    assert train.load_config("stored.yaml") == config
+    study = load_study("example", [f"data.file={name}", f"tasks.copy.data.dir={name}"])
+    assert study.config("copy").data.file == study.config("copy").data.dir == name
+
+
+def test_any_text_survives_as_a_path(rng):
+    pieces = ["$", "{", "}", "\\", "${", "#", " ", ":", "'", '"', "0", "e", ".", "-", "[", "é", "="]
+    for _ in range(30):
+        name = "".join(rng.choice(pieces, 6))
+        config = train.load_config({"task": "text"}, [f"data.file={name}"])
+        assert yaml_text.load(yaml_text.dump(dataclasses.asdict(config)))["data"]["file"] == name
+
+
+def test_values_in_a_file_are_read_as_typed(tmp_path):
+    lines = [
+        "task: text",
+        "steps: 0100",
+        "model.heads: 2",
+        "data:",
+        "  file: 2024.10",
+        "  dir: ${x}",
+    ]
+    (tmp_path / "my.yaml").write_text("\n".join(lines))
+    config = train.load_config("my.yaml")
+    assert (config.steps, config.model.heads) == (100, 2)
+    assert (config.data.file, config.data.dir) == ("2024.10", "${x}")
+    assert train.load_config("my.yaml", ["data.dir=null"]).data.dir is None
+    for line, message in (("  cache:", "data.cache: expected a local path"), ("steps: 5", "twice")):
+        (tmp_path / "my.yaml").write_text("\n".join([*lines, line]))
+        with pytest.raises(train.RunError, match=message):
+            train.load_config("my.yaml")
+
+
+def test_an_override_wins_however_a_study_dots_its_keys():
+    task = {"model": {"layers": 1}, "model.mlp": 16}
+    study = dataclasses.asdict(load_study("example")) | {"tasks": {"copy": task}}
+    assert load_study(study, ["tasks.copy.model.mlp=32"]).config("copy").model.mlp == 32
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_every_option_refuses_a_value_of_another_type(name):
+    wrong = {bool: ["nope", 2], int: [True, 1.5, "many"], float: [True, "0,5"]}
+    for option, default in registry.defaults(name, ModelConfig(), None, 9).items():
+        for value in wrong.get(type(default), []):
+            with pytest.raises(train.RunError, match=f"model.options.{name}.{option}: expected"):
+                registry.defaults(name, ModelConfig(options={name: {option: value}}), None, 9)
+
+
+def test_which_settings_a_run_reads():
+    config = train.load_config("copy", ["data.eval_examples=1"])
+    data = Data.load(config)
+    jobs = {name: Job.of(with_model(config, mixer=name), data, None) for name in BUILT_IN}
+    assert data.keys >= {"data.length", "data.eval_examples", "data.eval_limit"}
+    ignoring = {name for name, job in jobs.items() if not job.reads("model.causal")}
+    state_spaces = {name for name in BUILT_IN if name.endswith("_ssm")}
+    assert ignoring == {"gkp", "gkp_attention", "alibi", "softmax_lags"} | state_spaces
+    require_read(["model.causal=true", "structured_lr_scale=2"], [jobs["softmax_lags"]])
+    require_read(["model.causal=false"], [jobs["gkp"], jobs["dense"]])

@@ -11,7 +11,7 @@ from structured_mixers import train
 from structured_mixers.train import pictures
 from structured_mixers.train.cli import main, verify
 from structured_mixers.train.config import flatten, presets
-from structured_mixers.train.models import Backbone, build_mixer, costs
+from structured_mixers.train.models import Backbone, build_mixer
 from structured_mixers.train.studies import matching
 from structured_mixers.train.studies.study import load_study
 from structured_mixers.train.tasks import load_task
@@ -99,26 +99,6 @@ def test_a_projection_is_not_drawn_as_a_kernel(mixer, curves):
     assert len(ax.lines) == curves
 
 
-def test_a_study_keeps_its_widths_when_the_counts_change(tmp_path, monkeypatch):
-    def widths(*overrides):
-        # This part holds no run, so only the plan is made and checked.
-        settings = ["match=multiply_adds", "settings.model.mlp=64", *overrides]
-        train.compare(STUDY, {"scale": Scale}, overrides=settings, part=(99, 99))
-        return (tmp_path / "runs/study/plan.json").read_text()
-
-    planned, count = widths(), costs.multiply_adds
-    monkeypatch.setattr(costs, "multiply_adds", lambda *call: int(count(*call) ** 0.5))
-    assert widths() == planned
-    monkeypatch.setattr(costs, "multiply_adds", count)
-    for change in (
-        "settings.model.mlp=63",
-        "settings.model.mlp=65",
-        "tasks.reconstruct.match=none",
-    ):
-        with pytest.raises(train.RunError, match="different study"):
-            widths(change)
-
-
 def test_matching_in_multiply_adds():
     configs = {m: train.load_config("copy", [f"model.mixer={m}"]) for m in ("attention", "banded")}
     arms = matching.match(configs, "multiply_adds", load_task(configs["banded"]), None)
@@ -165,20 +145,6 @@ def test_a_metric_brings_its_direction():
     own = CLAIM | {"metric": "diagnostics.mean_lag", "better": "higher"}
     study = load_study(STUDY | {"claims": [CLAIM, ACCURATE, CHANGED, own]})
     assert [claim.better for claim in study.claims] == ["lower", "higher", "higher", "higher"]
-
-
-def test_a_plan_that_stored_the_wrong_direction_continues(tmp_path):
-    def plan(claim):
-        study = STUDY | {"claims": [claim], "match": "none"}
-        return train.compare(study, {"scale": Scale}, part=(99, 99))["remaining"]
-
-    plan(ACCURATE)
-    path = tmp_path / "runs/study/plan.json"
-    path.write_text(path.read_text().replace('"better": "higher"', '"better": "lower"'))
-    assert '"better": "lower"' in path.read_text()
-    assert plan(ACCURATE) == 2 * (2 + 7)
-    with pytest.raises(train.RunError, match="different study"):
-        plan(ACCURATE | {"worst": 0.2})
 
 
 @pytest.mark.parametrize("name", presets("studies"))

@@ -6,10 +6,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import nnx
-from support import TINY
+from support import HEADLESS, TINY
 
 from structured_mixers import layers, train
 from structured_mixers.train.cli import main
+from structured_mixers.train.evaluate import Evaluation
+from structured_mixers.train.runs import Workdir
 
 
 class Shift(nnx.Module):
@@ -55,7 +57,7 @@ def test_a_language_model_trains_loads_and_samples(wikitext, tmp_path, capsys):
 
 
 def test_a_mixer_that_reads_the_answer_is_refused_before_training(wikitext, tmp_path):
-    settings = [*TINY, f"data.dir={wikitext}", "data.length=16"]
+    settings = [*HEADLESS, f"data.dir={wikitext}", "data.length=16"]
     for leak in (
         ["model.mixer=shift", "model.options.shift.lag=-1"],
         ["model.mixer=bidiagonal", "model.options.bidiagonal.num_upper=1"],
@@ -67,7 +69,7 @@ def test_a_mixer_that_reads_the_answer_is_refused_before_training(wikitext, tmp_
 
 def test_a_users_penalty_is_added_to_the_loss():
     def scale_after_training(fine):
-        settings = [*TINY, "steps=20", f"model.mixer={__name__}:Shift", "data.eval_examples=4"]
+        settings = [*HEADLESS, "steps=20", f"model.mixer={__name__}:Shift", "data.eval_examples=4"]
         result = train.run("adding", overrides=[*settings, f"model.options.Shift.fine={fine}"])
         return jax.device_get(train.load(result["workdir"]).blocks[0].mixer.scale[...])
 
@@ -110,3 +112,21 @@ def test_bf16_follows_float32_and_padding_counts_for_nothing():
 
     model, tokens = train.load(results[0]["workdir"]), np.arange(12)[None]
     np.testing.assert_allclose(model(tokens, tokens < 5), model(tokens[:, :5]), atol=1e-5)
+
+
+def test_evaluate_refuses_a_setting_that_the_task_does_not_read(finished, refusal):
+    assert "data.file has no effect on the task copy" in refusal(
+        "evaluate", finished, "data.file=x"
+    )
+
+
+def test_other_data_is_announced_and_a_dense_model_does_not_generate(tmp_path, refusal, capsys):
+    (tmp_path / "007").write_text("the cat sat on the mat\n" * 9)
+    settings = [*TINY, "model.mixer=dense", "data.file=007", "data.length=4", "steps=1"]
+    train.run("text", workdir="run", overrides=settings)
+    assert "Dense cannot stream" in refusal("generate", "run")
+    assert "seed: expected a value from 0" in refusal("generate", "run", "--seed", 2**70)
+    assert Evaluation(Workdir("run").recipe(), []).same_files
+    (tmp_path / "007").write_text("a dog ran in the park\n" * 9)
+    assert main(["evaluate", "run"]) == 0
+    assert "other data than the run was trained with: its checksum" in capsys.readouterr().err

@@ -2,25 +2,31 @@
 
 import argparse
 import logging
+import math
 import os
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
 import jax
 
 from structured_mixers import train
+from structured_mixers.train import files
 from structured_mixers.train.allocator import keep_freed_memory
 from structured_mixers.train.cli.verify import verify
-from structured_mixers.train.config import presets
+from structured_mixers.train.config import check_range, presets
 from structured_mixers.train.devices import is_leader
+from structured_mixers.train.errors import is_out_of_memory
 
 INTERRUPTED = 130
+OUT_OF_MEMORY = "out of memory: lower batch_size, data.length or the model's size"
 
 
 def _print_scores(result: dict) -> None:
-    for split in ("valid", "test"):
-        scores = {name: value for name, value in result[split].items() if name != "targets"}
+    for split in filter(result.__contains__, ("valid", "test")):
+        # A stored result has null where a score was not finite.
+        scores = {
+            k: math.nan if v is None else v for k, v in result[split].items() if k != "targets"
+        }
         print(f"{split}:", ", ".join(f"{name} {value:.4f}" for name, value in scores.items()))
     print(f"trivial baseline: loss {result['trivial_loss']:.4f}")
 
@@ -44,10 +50,11 @@ def _compare(arguments: argparse.Namespace) -> None:
         return
     for claim in results["claims"]:
         print("{verdict}: {claim} ({arm} against {against}, on {task})".format(**claim))
-    print(f"report: {Path(results['workdir']) / 'report.md'}")
+    print(f"report: {results['workdir']}/report.md")
 
 
 def _verify(arguments: argparse.Namespace) -> None:
+    check_range("seed", arguments.seed)
     failed = 0
     for check in verify(arguments.seed):
         print(f"{'holds' if check.holds else 'FAILS'}: {check.claim}: {check.measured}", flush=True)
@@ -72,14 +79,14 @@ def _generate(arguments: argparse.Namespace) -> None:
 def _check_device(arguments: argparse.Namespace) -> None:
     from structured_mixers.benchmarks.device_check import check_device
 
-    if wrong := check_device(arguments.out, timed=not arguments.no_timing):
+    if wrong := check_device(files.local("--out", arguments.out), timed=not arguments.no_timing):
         raise train.RunError(f"wrong on this device: {'; '.join(wrong)}")
 
 
 def _demo(arguments: argparse.Namespace) -> None:
     from structured_mixers.train.cli.demo import demo  # Only this command needs Matplotlib.
 
-    demo(arguments.workdir, arguments.overrides)
+    demo(files.locate(arguments.workdir), arguments.overrides)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -89,7 +96,9 @@ def _parser() -> argparse.ArgumentParser:
     run = commands.add_parser("train", help="train a model, or resume the same run")
     run.add_argument("config", metavar="PRESET_OR_FILE", help=", ".join(sorted(presets())))
     run.add_argument("overrides", nargs="*", default=[], metavar="key=value")
-    run.add_argument("--workdir", type=Path, help="the run folder (default: one under runs/)")
+    run.add_argument(
+        "--workdir", help="the run folder or gs://BUCKET/FOLDER (default: one under runs/)"
+    )
     hosts = run.add_argument_group("several hosts")
     hosts.add_argument("--distributed", action="store_true", help="let JAX find the cluster")
     hosts.add_argument("--coordinator", metavar="HOST:PORT", help="the address of process 0")
@@ -98,14 +107,14 @@ def _parser() -> argparse.ArgumentParser:
     run.set_defaults(command=_train)
 
     score = commands.add_parser("evaluate", help="score a run, as in data.length=512 max_lag=511")
-    score.add_argument("workdir", metavar="DIR", type=Path)
+    score.add_argument("workdir", metavar="DIR")
     score.add_argument("overrides", nargs="*", default=[], metavar="key=value")
     score.set_defaults(command=_evaluate)
 
     study = commands.add_parser("compare", help="run a study, or resume it")
     study.add_argument("study", metavar="STUDY_OR_FILE", help=", ".join(sorted(presets("studies"))))
     study.add_argument("overrides", nargs="*", default=[], metavar="key=value")
-    study.add_argument("--workdir", type=Path, help="the study's folder (default: runs/STUDY)")
+    study.add_argument("--workdir", help="the study's folder (default: runs/STUDY)")
     study.add_argument("--part", type=part, default=(1, 1), metavar="I/N", help="do 1 run in N")
     study.set_defaults(command=_compare)
 
@@ -114,12 +123,12 @@ def _parser() -> argparse.ArgumentParser:
     check.set_defaults(command=_verify)
 
     device = commands.add_parser("check-device", help="check and time the kernels on this device")
-    device.add_argument("--out", type=Path, default=Path("runs/device.json"), metavar="FILE")
+    device.add_argument("--out", default="runs/device.json", metavar="FILE")
     device.add_argument("--no-timing", action="store_true", help="check the values only")
     device.set_defaults(command=_check_device)
 
     sample = commands.add_parser("generate", help="sample text from a trained language model")
-    sample.add_argument("workdir", metavar="DIR", type=Path)
+    sample.add_argument("workdir", metavar="DIR")
     sample.add_argument("--prompt", default="", metavar="TEXT")
     sample.add_argument("--tokens", type=int, default=256, help="how many (default: 256)")
     sample.add_argument("--temperature", type=float, default=0.8, help="0 is greedy (default: 0.8)")
@@ -128,7 +137,7 @@ def _parser() -> argparse.ArgumentParser:
 
     show = commands.add_parser("demo", help="train the three mixers on the copy task and plot")
     show.add_argument("overrides", nargs="*", default=[], metavar="key=value")
-    show.add_argument("--workdir", type=Path, default=Path("runs/demo"))
+    show.add_argument("--workdir", default="runs/demo")
     show.set_defaults(command=_demo)
     return parser
 
@@ -148,8 +157,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     sys.path.append(os.getcwd())
     try:
         arguments.command(arguments)
-    except (train.RunError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+    except Exception as error:
+        reason = " ".join(str(error).split())
+        if not isinstance(error, train.RunError | OSError):
+            if not is_out_of_memory(error):
+                raise
+            reason = f"{OUT_OF_MEMORY} ({reason[:200] or type(error).__name__})"
+        print(f"error: {reason}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return INTERRUPTED

@@ -1,24 +1,29 @@
 """Train the three mixers on the copy task and draw what they learned."""
 
-from pathlib import Path
-
 from matplotlib.figure import Figure
 
-from structured_mixers.train import pictures
+from structured_mixers.train import files, loop, pictures
+from structured_mixers.train.config import load_config, parse_overrides
+from structured_mixers.train.errors import RunError
 from structured_mixers.train.evaluate import load
-from structured_mixers.train.loop import run
-from structured_mixers.train.runs import Workdir
+from structured_mixers.train.runs import Data, Job, Workdir, require_read
 
 MIXERS = ("gkp", "toeplitz", "bidiagonal")
 
 
-def demo(workdir: Path, overrides: list[str]) -> None:
+def demo(workdir: files.Location, overrides: list[str]) -> None:
+    if "model.mixer" in parse_overrides(overrides):
+        raise RunError("model.mixer: the demo sets this itself; use `train` for another mixer")
+    configs = [load_config("copy", [*overrides, f"model.mixer={mixer}"]) for mixer in MIXERS]
+    data = Data.load(configs[0])
+    jobs = [Job.of(config, data, None) for config in configs]
+    require_read(overrides, jobs)
     figure = Figure(figsize=(11, 6.5), layout="constrained")
     axes = figure.subplot_mosaic([["loss"] * len(MIXERS), list(MIXERS)])  # type: ignore[misc]
     print(f"{'mixer':<12}{'validation loss':>16}{'memoryless':>12}")
-    for mixer in MIXERS:
+    for mixer, job in zip(MIXERS, jobs, strict=True):
         folder = Workdir(workdir / mixer)
-        result = run("copy", workdir=folder.path, overrides=[*overrides, f"model.mixer={mixer}"])
+        result = loop.train(job, folder)
         loss, trivial = result["valid"]["loss"], result["trivial_loss"]
         print(f"{mixer:<12}{loss:>16.4f}{trivial:>12.4f}", flush=True)
         log = folder.metrics()
@@ -27,5 +32,5 @@ def demo(workdir: Path, overrides: list[str]) -> None:
     axes["loss"].axhline(trivial, color="black", linestyle="--", label="memoryless")
     axes["loss"].set(xlabel="step", ylabel="training loss (nats)", yscale="log", title="copy task")
     axes["loss"].legend()
-    figure.savefig(workdir / "demo.png", dpi=120)
+    pictures.save(figure, workdir / "demo.png", dpi=120)
     print(f"figure: {workdir / 'demo.png'}")

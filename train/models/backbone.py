@@ -9,7 +9,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from structured_mixers._core import arrays, segments
-from structured_mixers.layers import linear, with_rows_built
+from structured_mixers.layers import GatedBlock, linear, with_rows_built
 from structured_mixers.train.config import ModelConfig
 from structured_mixers.train.errors import RunError
 from structured_mixers.train.models.registry import Mixers, build_mixer
@@ -97,8 +97,9 @@ class Backbone(nnx.Module):
 
     def init_state(self, batch: int) -> list[Any]:
         for block in self.blocks:
-            if not hasattr(block.mixer, "step"):
-                kind = type(block.mixer).__name__
+            mixer = block.mixer.mixer if isinstance(block.mixer, GatedBlock) else block.mixer
+            if not (hasattr(mixer, "init_state") and hasattr(mixer, "step")):
+                kind = type(mixer).__name__
                 raise ValueError(f"{kind} cannot stream: give it init_state and step methods")
         return [block.mixer.init_state(batch) for block in self.blocks]
 

@@ -1,22 +1,30 @@
 """Run folders: their settings, checkpoints, logs and results."""
 
-from structured_mixers.train.runs import checkpoints, metrics
-from structured_mixers.train.runs.folder import (
-    Workdir,
-    default_path,
+from structured_mixers.train.runs import checkpoints, metrics, migration
+from structured_mixers.train.runs.folder import DIVERGED, FORMAT_VERSION, Workdir, read_versioned
+from structured_mixers.train.runs.recipe import (
+    Data,
+    Job,
+    Recipe,
     differences,
-    identity,
-    to_json,
-    write_whole,
+    require_read,
+    unread,
+    with_model,
 )
 
 __all__ = [
+    "DIVERGED",
+    "FORMAT_VERSION",
+    "Data",
+    "Job",
+    "Recipe",
     "Workdir",
     "checkpoints",
-    "default_path",
     "differences",
-    "identity",
     "metrics",
-    "to_json",
-    "write_whole",
+    "migration",
+    "read_versioned",
+    "require_read",
+    "unread",
+    "with_model",
 ]

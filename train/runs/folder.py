@@ -2,111 +2,173 @@
 
 import contextlib
 import dataclasses
-import hashlib
-import itertools
 import json
-import math
-import os
+import logging
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 import filelock
-import jax
 
-from structured_mixers.train import devices
-from structured_mixers.train.config import RANGES, Config, flatten, load_config, to_yaml
+from structured_mixers.train import devices, files, yaml_text
+from structured_mixers.train.config import flatten, load_config
 from structured_mixers.train.errors import InUse, RunError
-from structured_mixers.train.models import options_key
-from structured_mixers.train.tasks import Spec, Task
+from structured_mixers.train.models import Mixers
+from structured_mixers.train.runs import checkpoints, metrics, migration
+from structured_mixers.train.runs.recipe import MAY_CHANGE, Job, Recipe, differences, fixed_settings
+from structured_mixers.train.tasks import Spec
 
-FORMAT_VERSION = 1
-MAY_CHANGE = (
-    "steps",
-    "checkpoint_every",
-    "shard_parameters",
-    "data.dir",
-    "data.file",
-    "data.cache",
-)
-CHECKSUM = "the data's checksum"
-MOST_DIFFERENCES = 8
-CONTENTS = ("config.yaml", "metrics.jsonl", "result.json", "checkpoints", "tensorboard")
+FORMAT_VERSION = 2
+MANIFEST, CONFIG, RESULT, DIVERGED = "run.json", "config.yaml", "result.json", "diverged.json"
+CONTENTS = (CONFIG, metrics.LOG, RESULT, "checkpoints", metrics.BOARD)
+RESTORE = "restore it from a copy"
+
+logger = logging.getLogger(__name__)
 
 
-def identity(config: Config, task: Task) -> dict[str, Any]:
-    """What makes a run the run it is."""
-    settings = list(flatten(dataclasses.asdict(config)))
-    unset = [key for key, value in settings if value == {} or (value is None and key in RANGES)]
-    kept = {key: value for key, value in settings if key not in (*MAY_CHANGE, *unset)}
-    return kept | {CHECKSUM: task.fingerprint}
-
-
-def differences(stored: dict[str, Any], wanted: dict[str, Any]) -> str:
-    listed = [
-        f"{key} is {stored.get(key)!r} there and {wanted.get(key)!r} here"
-        for key in stored | wanted
-        if stored.get(key, ...) != wanted.get(key, ...)
-    ]
-    return "; ".join(listed[:MOST_DIFFERENCES] + ["and more"] * (len(listed) > MOST_DIFFERENCES))
-
-
-def default_path(config: Config, task: Task) -> Path:
-    """A folder of its own for each run, and the same one when the command is repeated."""
-    digest = hashlib.sha256(json.dumps(identity(config, task), sort_keys=True).encode()).hexdigest()
-    names = dict.fromkeys(map(options_key, config.model.pattern()))
-    return Path("runs") / "-".join([config.task, *names, digest[:8]])
-
-
-def to_json(value: Any, indent: int | None = None) -> str:
-    """Strict JSON, with null for NaN and infinity."""
-    finite = jax.tree.map(
-        lambda v: None if isinstance(v, float) and not math.isfinite(v) else v, value
-    )
-    return json.dumps(finite, indent=indent) + "\n"
-
-
-def write_whole(path: Path, text: str) -> None:
-    """Whole or not at all, whenever the process dies. Of several hosts, only the first writes."""
-    if devices.is_leader():
-        partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-        with partial.open("w", encoding="utf-8") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
+def read_versioned(path: files.Location, kind: str, remedy: str) -> dict[str, Any]:
+    """The `run.json` or `plan.json` that makes a folder ours."""
+    with files.parsing(path, remedy):
+        stored = json.loads(path.read_bytes())
+    if not isinstance(stored, dict) or "format_version" not in stored:
+        raise RunError(
+            f"{path.parent} is not a {kind} folder: its {path.name} is another program's"
+        )
+    if (version := stored["format_version"]) not in (1, FORMAT_VERSION):
+        raise RunError(
+            f"{path.parent} has format version {version} and this release reads up to "
+            f"{FORMAT_VERSION}: upgrade structured_mixers"
+        )
+    return stored
 
 
 class Workdir:
-    def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser()
+    def __init__(self, path: str | files.Location, mixers: Mixers = None) -> None:
+        self.path, self.mixers = files.locate(path), mixers
         self.checkpoints = self.path / "checkpoints"
 
-    def config(self) -> Config:
-        self._manifest()
-        return load_config(self.path / "config.yaml")
+    @classmethod
+    def default(cls, job: Job) -> "Workdir":
+        """A folder of its own for each run, and the same one when the command is repeated."""
+        root, prefix = Path("runs"), "-".join([job.config.task, *job.defaults])
+        own = root / f"{prefix}-{job.digest()}"
+        # A changed default changes the digest, but not which run a command means.
+        for path in [own] if own.exists() else sorted(root.glob(f"{prefix}-{'?' * 8}")):
+            with contextlib.suppress(RunError):
+                stored = cls(path, job.mixers).recipe()
+                if not _differences(stored, job.under(stored.defaults)):
+                    return cls(path, job.mixers)
+        return cls(own, job.mixers)
 
-    def spec(self) -> Spec:
-        stored = self._manifest()["spec"]
-        return Spec(**stored | {"words": tuple(stored["words"])})
+    def holds_work(self) -> bool:
+        """Whether there is a checkpoint or an outcome. Until then any run may take the folder."""
+        names = [path.name for path in self.path.iterdir()] if self.path.is_dir() else []
+        outcomes = (
+            name.startswith(("result", "diverged")) and name.endswith(".json") for name in names
+        )
+        return any(outcomes) or bool(checkpoints.saved_steps(self.checkpoints))
 
-    def result(self) -> dict[str, Any] | None:
-        path = self.path / "result.json"
-        return json.loads(path.read_text()) if path.exists() else None
+    def recipe(self) -> Recipe:
+        manifest, config = self._manifest(), self.path / CONFIG
+        if manifest["format_version"] == 1:
+            if not config.exists():
+                raise RunError(f"{config} is missing: {RESTORE}")
+            with files.parsing(config, RESTORE):
+                migrated = migration.run(manifest, config.read_bytes(), self.mixers)
+            return Recipe.stored(migrated, manifest["spec"])
+        with files.parsing(self.path / MANIFEST, RESTORE):
+            recipe = Recipe.stored(manifest, manifest["spec"])
+        if not config.exists():
+            return recipe
+        with files.parsing(config, "delete it, since run.json has the same settings"):
+            shown = load_config(yaml_text.load(config.read_bytes()) or {})
+            if listed := differences(fixed_settings(shown), fixed_settings(recipe.config)):
+                raise ValueError(listed.replace(" here", f" in {MANIFEST}"))
+        return dataclasses.replace(recipe, config=shown)
 
-    def metrics(self) -> list[dict[str, Any]]:
-        return [json.loads(line) for line in (self.path / "metrics.jsonl").read_text().splitlines()]
+    def continuation(self, job: Job) -> Job:
+        """`job`, with the defaults of the run that has begun here, if there is one."""
+        if not self.holds_work():
+            return job
+        continued = job.under(self.recipe().defaults)
+        self.require(continued)
+        if listed := differences(continued.identity(), job.identity()):
+            logger.warning("%s keeps the defaults that it began with (%s)", self.path, listed)
+        return continued
+
+    def require(self, job: Job, *, same_steps: bool = False) -> None:
+        """A folder that holds anything but this run is refused untouched."""
+        if not (self.path / MANIFEST).exists():
+            if present := [name for name in (*CONTENTS, DIVERGED) if (self.path / name).exists()]:
+                raise RunError(f"{self.path} is not a run folder, yet it holds {present[0]}")
+        elif not self.holds_work():
+            self._manifest()
+        elif listed := _differences(self.recipe(), job, same_steps):
+            raise RunError(f"{self.path} holds a different run ({listed}): choose another workdir")
 
     @contextlib.contextmanager
-    def claim(self, config: Config, task: Task) -> Iterator[None]:
-        """Hold the folder for this run. One that holds anything else is refused untouched."""
+    def claim(self, job: Job) -> Iterator[None]:
+        """Hold the folder for this run. A bucket has no locks."""
+        self.require(job)
         with contextlib.ExitStack() as stack:
             if devices.is_leader():
                 self.path.mkdir(parents=True, exist_ok=True)
-                stack.enter_context(self._lock())
-                self._adopt(config, task)
+                if not files.is_remote(self.path):
+                    stack.enter_context(self._lock())
+                    self.require(job)  # Another process may have finished in between.
             devices.wait_for_all("claimed")
             yield
+
+    def register(self, job: Job) -> None:
+        """Store the settings, in an order that leaves a valid folder whenever the process dies."""
+        if self.holds_work():
+            recipe, wanted = self.recipe(), dict(flatten(dataclasses.asdict(job.config)))
+            # A run of format 1 gets its defaults written out here, once.
+            config = (
+                recipe.written_out() if self._manifest()["format_version"] == 1 else recipe.config
+            )
+            config = load_config(config, {key: wanted[key] for key in MAY_CHANGE})
+            recipe, order = dataclasses.replace(recipe, config=config), (CONFIG, MANIFEST)
+        else:
+            self._clear_failed_start()
+            recipe, order = dataclasses.replace(job, config=job.written_out()), (MANIFEST, CONFIG)
+        manifest = {"format_version": FORMAT_VERSION, **recipe.to_store()}
+        manifest["spec"] = dataclasses.asdict(recipe.spec)
+        texts = {
+            CONFIG: yaml_text.dump(manifest["settings"]),
+            MANIFEST: json.dumps(manifest) + "\n",
+        }
+        for name in order:
+            files.write_whole(self.path / name, texts[name])
+
+    def result(self) -> dict[str, Any] | None:
+        path = self.path / RESULT
+        if not path.exists():
+            return None
+        own = self.recipe().digest()
+        with files.parsing(path, "move it away, and the same command scores the run again"):
+            result = json.loads(path.read_bytes())
+            if not (result["steps"] > 0 and "loss" in result["valid"] and "trivial_loss" in result):
+                raise ValueError("it lacks its scores")
+            if result.get("run", own) != own:
+                raise ValueError("it is the result of another run")
+        return result
+
+    def write_result(self, result: dict[str, Any]) -> dict[str, Any]:
+        result = result | {"run": self.recipe().digest()}
+        files.write_whole(self.path / RESULT, files.to_json(result, indent=2))
+        return result
+
+    def retire_result(self, steps: int) -> None:
+        """Training is about to move on, so `result.json` would no longer be the model's."""
+        files.set_aside(self.path / RESULT, self.path, f"result-{steps}.json")
+
+    def metrics(self) -> list[dict[str, Any]]:
+        """Every step of a finished run."""
+        steps = self.recipe().config.steps
+        if len(rows := metrics.read(self.path, steps)) < steps:
+            raise RunError(f"{self.path / metrics.LOG} lacks steps of the run: {RESTORE}")
+        return rows
 
     def _lock(self) -> Any:
         try:
@@ -114,50 +176,22 @@ class Workdir:
         except filelock.Timeout as error:
             raise InUse(f"{self.path} is in use by another process") from error
 
-    def _adopt(self, config: Config, task: Task) -> None:
-        present = [name for name in CONTENTS if (self.path / name).exists()]
-        if (self.path / "run.json").exists():
-            self._manifest()
-        elif present:
-            raise RunError(f"{self.path} is not a run folder, yet it holds {present[0]}")
-        if present:
-            self._require_same_run(config, task)
-        else:
-            spec = dataclasses.asdict(task.spec)
-            manifest = {"format_version": FORMAT_VERSION, "data": task.fingerprint, "spec": spec}
-            write_whole(self.path / "run.json", json.dumps(manifest) + "\n")
-
-    def write_config(self, config: Config) -> None:
-        write_whole(self.path / "config.yaml", to_yaml(config))
-
-    def write_result(self, result: dict[str, Any]) -> None:
-        write_whole(self.path / "result.json", to_json(result, indent=2))
-
-    def open_metrics(self, step: int) -> tuple[TextIO, float]:
-        """The log, cut back to `step` so that no step is in it twice, and its seconds so far."""
-        path, line = self.path / "metrics.jsonl", b""
-        with path.open("ab+") as log:
-            log.seek(0)
-            for line in itertools.islice(log, step):  # noqa: B007
-                pass
-            log.truncate(log.tell())
-        return path.open("a", buffering=1), json.loads(line)["seconds"] if line else 0.0
+    def _clear_failed_start(self) -> None:
+        log, config = self.path / metrics.LOG, self.path / CONFIG
+        if log.exists() and log.read_bytes():
+            for path in filter(lambda path: path.exists(), (log, config)):
+                files.set_aside(path, self.path, f"abandoned-{path.name}")
+        config.unlink(missing_ok=True)
 
     def _manifest(self) -> dict[str, Any]:
-        try:
-            manifest = json.loads((self.path / "run.json").read_text())
-        except (OSError, ValueError) as error:
-            raise RunError(f"{self.path} is not a run folder: {error}") from error
-        if not isinstance(manifest, dict) or "format_version" not in manifest:
-            raise RunError(f"{self.path} is not a run folder: its run.json is another program's")
-        if (version := manifest["format_version"]) != FORMAT_VERSION:
-            raise RunError(
-                f"{self.path} has format version {version} and this release reads "
-                f"{FORMAT_VERSION}: upgrade structured_mixers"
-            )
-        return manifest
+        if not (self.path / MANIFEST).exists():
+            raise RunError(f"{self.path} is not a run folder: it has no {MANIFEST}")
+        manifest = read_versioned(self.path / MANIFEST, "run", RESTORE)
+        with files.parsing(self.path / MANIFEST, RESTORE):
+            spec = Spec(**manifest["spec"] | {"words": tuple(manifest["spec"]["words"])})
+            return manifest | {"spec": spec, "data": str(manifest["data"])}
 
-    def _require_same_run(self, config: Config, task: Task) -> None:
-        stored = identity(self.config(), task) | {CHECKSUM: self._manifest()["data"]}
-        if listed := differences(stored, identity(config, task)):
-            raise RunError(f"{self.path} holds a different run ({listed}): choose another workdir")
+
+def _differences(stored: Recipe, job: Job, same_steps: bool = False) -> str:
+    there, here = (r.identity() | {"steps": same_steps and r.config.steps} for r in (stored, job))
+    return differences(there, here, job.reads)

@@ -1,20 +1,24 @@
-"""The log of every step: writing it, and summing it up."""
+"""The log of every step: writing it, reading it, and summing it up."""
 
 import contextlib
+import json
 import math
 import os
+import tempfile
 import time
-from typing import Any
+from pathlib import Path
+from typing import Any, TextIO
 
 import jax
 import numpy as np
 from tensorboardX import SummaryWriter
 from tqdm.auto import tqdm
 
-from structured_mixers.train import devices
+from structured_mixers.train import devices, files
 from structured_mixers.train.errors import Diverged
-from structured_mixers.train.runs.folder import Workdir, to_json
 
+LOG, BOARD = "metrics.jsonl", "tensorboard"
+SUMMED_UP = ("seconds", "input_seconds", "loss", "gradient_norm", "activation_growth")
 TENSORBOARD_EVERY = 10
 # A spike is a gradient norm this many times the median of the steps just before it.
 SPIKE_FACTOR = 5
@@ -24,19 +28,26 @@ SPIKE_WINDOW = 20
 class Log(contextlib.ExitStack):
     """Takes each step's metrics one step late, so that the device never waits for the host."""
 
-    def __init__(self, folder: Workdir, start: int, steps: int) -> None:
+    def __init__(self, folder: files.Location, earlier: list[dict], start: int, steps: int) -> None:
+        """The log is cut back to the `earlier` rows, so that no step is in it twice."""
         super().__init__()
         self.pending: tuple[int, dict] | None = None
-        self.steps, self.writes = steps, devices.is_leader()
+        self.file: TextIO | None = None
+        self.folder, self.steps, self.writes = folder, steps, devices.is_leader()
         if self.writes:
-            file, seconds = folder.open_metrics(start)
-            self.file = self.enter_context(file)
-            # Purging hides whatever a killed process logged after its last checkpoint.
-            board = SummaryWriter(str(folder.path.resolve() / "tensorboard"), purge_step=start + 1)
-            self.board = self.enter_context(board)
+            # Nothing can be appended to in a bucket, so it gets copies of local files.
+            remote = files.is_remote(folder)
+            self.local = Path(
+                self.enter_context(tempfile.TemporaryDirectory()) if remote else folder
+            )
+            if earlier:
+                files.write_whole(self.local / LOG, "".join(map(files.to_json, earlier)))
+            else:
+                (self.local / LOG).unlink(missing_ok=True)
+            self.callback(self._store)
             bar = tqdm(initial=start, total=steps, unit="step", disable=None, leave=None)
             self.progress = self.enter_context(bar)
-            self.origin = time.perf_counter() - seconds
+            self.origin = time.perf_counter() - (earlier[-1]["seconds"] if earlier else 0)
 
     def add(self, step: int, metrics: dict, input_seconds: float) -> None:
         self._take_pending()
@@ -45,8 +56,7 @@ class Log(contextlib.ExitStack):
     def sync(self) -> None:
         """Check and store every step so far, which must come before a checkpoint."""
         self._take_pending()
-        if self.writes:
-            os.fsync(self.file.fileno())
+        self._store()
 
     def _take_pending(self) -> None:
         if self.pending is None:
@@ -62,12 +72,54 @@ class Log(contextlib.ExitStack):
             )
 
     def _write(self, step: int, values: dict[str, float]) -> None:
-        self.file.write(to_json({"step": step} | values))
+        self.file = self.file or self._open(step)
+        self.file.write(files.to_json({"step": step} | values))
         if step % TENSORBOARD_EVERY == 0 or step == self.steps:
             for name, value in values.items():
                 self.board.add_scalar(name, value, step)
         self.progress.set_postfix(loss=f"{values['loss']:.4f}", refresh=False)
         self.progress.update()
+
+    def _open(self, step: int) -> TextIO:
+        # Purging hides whatever a killed process logged after its last checkpoint.
+        self.board = SummaryWriter(
+            str(self.local.resolve() / BOARD), purge_step=step, filename_suffix=f".{step:010}"
+        )
+        return (self.local / LOG).open("a", buffering=1)
+
+    def _store(self) -> None:
+        """A mounted drive keeps what is written to a file only once the file is closed."""
+        if self.file is None:
+            return
+        with self.file as file:
+            self.file = None
+            os.fsync(file.fileno())
+        self.board.close()
+        if files.is_remote(self.folder):
+            (self.folder / BOARD).mkdir(parents=True, exist_ok=True)
+            for events in (self.local / BOARD).iterdir():
+                (self.folder / BOARD / events.name).write_bytes(events.read_bytes())
+                events.unlink()
+            (self.folder / LOG).write_bytes((self.local / LOG).read_bytes())
+
+
+def read(folder: files.Location, step: int) -> list[dict[str, Any]]:
+    """The rows up to `step`. A log that was moved away has none, and its successor starts late."""
+    path = folder / LOG
+    if not (step and path.exists()):
+        return []
+    rows: list[dict[str, Any]] = []
+    with files.parsing(path, "restore it, or move it away to go on without it"):
+        for line in path.read_bytes().splitlines():
+            row = json.loads(line)
+            if row["step"] > step and not rows:
+                return []
+            if rows and row["step"] != rows[-1]["step"] + 1:
+                break
+            rows.append(row | {name: float(row[name]) for name in SUMMED_UP})
+            if row["step"] == step:
+                return rows
+        raise ValueError(f"it lacks step {rows[-1]['step'] + 1 if rows else 1} of {step}")
 
 
 def summarise(rows: list[dict[str, Any]]) -> dict[str, float]:

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import json
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,25 +11,19 @@ import jax
 import numpy as np
 from tqdm.auto import tqdm
 
-from structured_mixers.train import tasks
-from structured_mixers.train.config import flatten
+from structured_mixers.train import files
 from structured_mixers.train.errors import InUse, RunError
 from structured_mixers.train.models import Mixers
-from structured_mixers.train.runs import differences, identity, to_json, write_whole
-from structured_mixers.train.studies import matching, measures, verdicts
-from structured_mixers.train.studies.runs import Runs
+from structured_mixers.train.studies import measures, verdicts
+from structured_mixers.train.studies.plan import Arms, register
 from structured_mixers.train.studies.study import Comparison, Study, load_study
-
-FORMAT_VERSION = 1
-
-Arms = dict[tuple[str, str], Runs]  # By task and arm.
 
 
 def compare(
     study: Any,
     mixers: Mixers = None,
     *,
-    workdir: str | Path | None = None,
+    workdir: str | files.Location | None = None,
     overrides: Sequence[str] = (),
     part: tuple[int, int] = (1, 1),
 ) -> dict[str, Any]:
@@ -46,64 +39,18 @@ def compare(
     if not 1 <= part[0] <= part[1]:
         raise RunError(f"part: expected i/n with i from 1 to n, got {part[0]}/{part[1]}")
     name = Path(study).stem if isinstance(study, str | Path) else "study"
-    root = Path(Path("runs") / name if workdir is None else workdir).expanduser()
+    root = files.locate(Path("runs") / name if workdir is None else workdir)
     study = load_study(study, overrides)
-    arms = _plan(study, mixers, root)
-    _register(study, arms, root)
+    arms = register(study, mixers, root)
     if remaining := _run(arms, part):
         return {"remaining": remaining, "workdir": str(root)}
 
     from structured_mixers.train.studies import report  # Only this needs Matplotlib.
 
     results = _analyse(study, arms) | {"remaining": 0, "workdir": str(root)}
-    write_whole(root / "results.json", to_json(results, indent=2))
+    files.write_whole(root / "results.json", files.to_json(results, indent=2))
     report.write(results, list(arms.values()), root)
     return results
-
-
-def _stored_plan(root: Path) -> dict[str, Any]:
-    path = root / "plan.json"
-    return dict(flatten(json.loads(path.read_text()))) if path.exists() else {}
-
-
-def _plan(study: Study, mixers: Mixers, root: Path) -> Arms:
-    arms, stored = {}, _stored_plan(root)
-    for name in filter(study.arms_on, study.tasks):
-        configs = {arm: study.config(name, arm) for arm in study.arms_on(name)}
-        task = tasks.load_task(next(iter(configs.values())))
-        keys = {arm: f"{name}/{arm}.model.mlp" for arm in configs}
-        widths = {arm: stored[key] for arm, key in keys.items() if key in stored}
-        sized = matching.match(configs, study.match_on(name), task, mixers, widths)
-        for arm, matched in sized.items():
-            arms[name, arm] = Runs(study, name, arm, task, matched, mixers, root)
-    return arms
-
-
-def _register(study: Study, arms: Arms, root: Path) -> None:
-    """Record the claims before the first run, so that they cannot be chosen after the fact."""
-    design = ("match", "seeds", "learning_rates", "tuning_seeds")
-    plan: dict[str, Any] = {"format_version": FORMAT_VERSION}
-    plan |= {key: getattr(study, key) for key in design}
-    plan["claims"] = {str(n): dataclasses.asdict(c) for n, c in enumerate(study.claims, 1)}
-    for (task, arm), runs in arms.items():
-        plan[f"{task}/{arm}"] = identity(runs.arm.config, runs.task) | {
-            "steps": runs.arm.config.steps
-        }
-        if study.match_on(task) != study.match:
-            plan[f"{task}/{arm}"]["match"] = study.match_on(task)
-    if (root / "plan.json").exists():
-        stored = _stored_plan(root)
-        # A metric's own direction is not the plan's to choose, whatever a stored one says.
-        for n, claim in enumerate(study.claims, 1):
-            if measures.scale(claim.metric) and f"claims.{n}.better" in stored:
-                stored[f"claims.{n}.better"] = claim.better
-        if listed := differences(stored, dict(flatten(plan))):
-            raise RunError(f"{root} holds a different study ({listed}): choose another workdir")
-        return
-    if present := [name for name in ("results.json", "report.md") if (root / name).exists()]:
-        raise RunError(f"{root} is not a study folder, yet it holds {present[0]}")
-    root.mkdir(parents=True, exist_ok=True)
-    write_whole(root / "plan.json", to_json(plan, indent=2))
 
 
 def _run(arms: Arms, part: tuple[int, int]) -> int:
@@ -115,6 +62,8 @@ def _run(arms: Arms, part: tuple[int, int]) -> int:
         if (lr := slot[1] or runs.learning_rate()) and not runs.finished(slot):
             with contextlib.suppress(InUse):
                 runs.complete(slot, lr)
+    for runs in arms.values():
+        runs.check()  # Tuning has chosen by now, and other parts may have added runs.
     return sum(not runs.finished(slot) for runs, slot in every)
 
 

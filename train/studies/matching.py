@@ -1,11 +1,11 @@
 """Giving every arm on a task the same size, by widening the MLPs of the smaller ones."""
 
-import dataclasses
 from typing import Any, NamedTuple
 
 from structured_mixers.train.config import Config
 from structured_mixers.train.errors import RunError
 from structured_mixers.train.models import Mixers
+from structured_mixers.train.runs import with_model
 from structured_mixers.train.step import Trainer
 from structured_mixers.train.tasks import Task
 
@@ -17,30 +17,15 @@ class Arm(NamedTuple):
     counts: dict[str, int]  # "parameters" and "multiply_adds".
 
 
-def _with_mlp(config: Config, width: int, task: Task, mixers: Mixers) -> Arm:
-    config = dataclasses.replace(config, model=dataclasses.replace(config.model, mlp=width))
+def sized(config: Config, width: int, task: Task, mixers: Mixers) -> Arm:
+    config = with_model(config, mlp=width)
     trainer = Trainer(config, task.spec, mixers)
     costs: Any = trainer.costs(task.valid, config.batch_size)
     return Arm(config, costs | {"parameters": costs["parameters"]["total"]})
 
 
-def _could_come_from(widths: dict[str, int], configs: dict[str, Config]) -> bool:
-    """Matching leaves the largest arm as it is, and narrows none."""
-    same_arms = widths.keys() == configs.keys()
-    return same_arms and min(widths[name] - c.model.mlp for name, c in configs.items()) == 0
-
-
-def match(
-    configs: dict[str, Config],
-    measure: str,
-    task: Task,
-    mixers: Mixers,
-    planned: dict[str, int] | None = None,
-) -> dict[str, Arm]:
-    """A study that has begun keeps its `planned` widths, since a faster kernel moves the counts."""
-    if planned and measure != "none" and _could_come_from(planned, configs):
-        return {name: _with_mlp(c, planned[name], task, mixers) for name, c in configs.items()}
-    arms = {name: _with_mlp(c, c.model.mlp, task, mixers) for name, c in configs.items()}
+def match(configs: dict[str, Config], measure: str, task: Task, mixers: Mixers) -> dict[str, Arm]:
+    arms = {name: sized(c, c.model.mlp, task, mixers) for name, c in configs.items()}
     if measure == "none":
         return arms
     target = max(arm.counts[measure] for arm in arms.values())
@@ -49,10 +34,10 @@ def match(
             continue
         # From a width of 1 on, both counts are linear in it.
         width = max(arm.config.model.mlp, 1)
-        start, wider = (_with_mlp(arm.config, width + n, task, mixers) for n in (0, 1))
+        start, wider = (sized(arm.config, width + n, task, mixers) for n in (0, 1))
         slope = wider.counts[measure] - start.counts[measure]
         width += max(0, round((target - start.counts[measure]) / slope))
-        widened = _with_mlp(arm.config, width, task, mixers)
+        widened = sized(arm.config, width, task, mixers)
         arms[name] = min(arm, widened, key=lambda option: abs(option.counts[measure] - target))
     counts = {name: arm.counts[measure] for name, arm in arms.items()}
     if max(counts.values()) > (1 + TOLERANCE) * min(counts.values()):

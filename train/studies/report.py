@@ -2,16 +2,14 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 from scipy.ndimage import uniform_filter1d
 
-from structured_mixers.train import pictures
+from structured_mixers.train import files, pictures
 from structured_mixers.train.evaluate import restore
-from structured_mixers.train.runs import write_whole
 from structured_mixers.train.studies import statistics
 from structured_mixers.train.studies.runs import Runs
 
@@ -102,9 +100,8 @@ def _page(results: dict[str, Any]) -> str:
     return "\n\n".join(sections) + "\n"
 
 
-def write(results: dict[str, Any], arms: list[Runs], root: Path) -> None:
+def write(results: dict[str, Any], arms: list[Runs], root: files.Location) -> None:
     for task in dict.fromkeys(runs.task_name for runs in arms):
-        _figure([r for r in arms if r.task_name == task]).savefig(
-            root / task / "curves.png", dpi=110
-        )
-    write_whole(root / "report.md", _page(results))
+        figure = _figure([r for r in arms if r.task_name == task])
+        pictures.save(figure, root / task / "curves.png", dpi=110)
+    files.write_whole(root / "report.md", _page(results))

@@ -5,23 +5,19 @@ import functools
 import hashlib
 import json
 import math
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from structured_mixers.train import loop
+from structured_mixers.train import files, loop
 from structured_mixers.train.config import flatten
-from structured_mixers.train.errors import Diverged, unknown
+from structured_mixers.train.errors import Diverged, RunError, unknown
 from structured_mixers.train.evaluate import Evaluation, restore
-from structured_mixers.train.models import Mixers
-from structured_mixers.train.runs import Workdir, to_json, write_whole
+from structured_mixers.train.runs import DIVERGED, Job, Workdir, with_model
 from structured_mixers.train.step import Trainer
 from structured_mixers.train.studies.matching import Arm
 from structured_mixers.train.studies.study import CHANGE, FIRST_TUNING_SEED, Comparison, Study
 from structured_mixers.train.tasks import Task
-
-DIVERGED = "diverged.json"
 
 Slot = tuple[int, float | None]  # A seed, and a learning rate if the run is for tuning.
 
@@ -31,11 +27,35 @@ class Runs:
     study: Study
     task_name: str
     arm_name: str
-    task: Task
+    asked: Job  # Before the MLP was widened.
     arm: Arm
-    mixers: Mixers
-    root: Path
+    root: files.Location
     evaluations: dict[str, Evaluation] = dataclasses.field(default_factory=dict)
+
+    @property
+    def task(self) -> Task:
+        return self.asked.data.task
+
+    def job(self, seed: int, lr: float) -> Job:
+        config = dataclasses.replace(self.asked.config, seed=seed, lr=lr)
+        return dataclasses.replace(
+            self.asked, config=with_model(config, mlp=self.arm.config.model.mlp)
+        )
+
+    def check(self) -> None:
+        """Refuse any run in these folders that was made with other settings."""
+        for slots in (self.tuning(), self.reported()):
+            # Reported runs must have the rate that tuning chose, once its runs are checked.
+            chosen = self.learning_rate() if slots == self.reported() else None
+            for slot in slots:
+                if (folder := self.folder(slot)).holds_work():
+                    lr = slot[1] or chosen or folder.recipe().config.lr
+                    folder.require(self.job(slot[0], lr), same_steps=True)
+                    if (result := folder.result()) and result["steps"] != self.arm.config.steps:
+                        raise RunError(
+                            f"{folder.path} holds the result of another number of steps: "
+                            "move result.json away to score the run again"
+                        )
 
     def tuning(self) -> list[Slot]:
         """Empty if there is nothing to choose between."""
@@ -47,7 +67,7 @@ class Runs:
 
     def folder(self, slot: Slot) -> Workdir:
         name = f"seed-{slot[0]}" if slot[1] is None else f"tuning-{slot[1]}-{slot[0]}"
-        return Workdir(self.root / self.task_name / self.arm_name / name)
+        return Workdir(self.root / self.task_name / self.arm_name / name, self.asked.mixers)
 
     def diverged(self, slot: Slot) -> bool:
         return (self.folder(slot).path / DIVERGED).exists()
@@ -75,27 +95,24 @@ class Runs:
 
     @functools.cached_property
     def trainer(self) -> Trainer:
-        return loop.prepare(self.arm.config, self.task, self.mixers)
+        return loop.prepare(self.job(self.arm.config.seed, self.arm.config.lr))
 
     def complete(self, slot: Slot, lr: float) -> None:
-        folder, config = (
-            self.folder(slot),
-            dataclasses.replace(self.arm.config, seed=slot[0], lr=lr),
-        )
+        folder, job = self.folder(slot), self.job(slot[0], lr)
         # Tuning never sees the test split.
         splits = ("valid", "test") if slot[1] is None else ("valid",)
         try:
             if folder.result() is None:
-                loop.fit(self.trainer, config, self.task, folder, splits)
+                loop.fit(self.trainer, job, folder, splits)
         except Diverged as error:
-            write_whole(folder.path / DIVERGED, to_json({"reason": str(error)}))
+            files.write_whole(folder.path / DIVERGED, files.to_json({"reason": str(error)}))
             return
         for path, overrides in self._outputs(slot).items():
             if not path.exists():
                 if path.name not in self.evaluations:
-                    self.evaluations[path.name] = Evaluation(self.arm.config, overrides)
+                    self.evaluations[path.name] = Evaluation(job, overrides)
                 scores = self.evaluations[path.name].score(restore(self.trainer, folder))
-                write_whole(path, to_json(scores, indent=2))
+                files.write_whole(path, files.to_json(scores, indent=2))
 
     def scores(self, comparison: Comparison) -> np.ndarray:
         """One for each seed. None is worse than the comparison's declared worst."""
@@ -111,7 +128,10 @@ class Runs:
 
     def _read(self, slot: Slot, metric: str, overrides: list[str]) -> float:
         found: dict[str, list[Any]] = {}
-        for key, value in flatten(json.loads(self._output(slot, overrides).read_text())):
+        path = self._output(slot, overrides)
+        with files.parsing(path, "move it away, and the same command scores the run again"):
+            values = list(flatten(json.loads(path.read_bytes())))
+        for key, value in values:
             # A diagnostic is averaged over the layers and heads that report it.
             name = (
                 f"diagnostics.{key.rpartition('.')[2]}" if key.startswith("diagnostics.") else key
@@ -121,13 +141,13 @@ class Runs:
             raise unknown(f"metric of {self.arm_name} on {self.task_name}", metric, found)
         return float(np.mean([np.array(value, float).mean() for value in found[metric]]))
 
-    def _output(self, slot: Slot, overrides: list[str]) -> Path:
+    def _output(self, slot: Slot, overrides: list[str]) -> files.Location:
         digest = hashlib.sha256(json.dumps(overrides).encode()).hexdigest()[:8]
         return self.folder(slot).path / (
             f"evaluation-{digest}.json" if overrides else "result.json"
         )
 
-    def _outputs(self, slot: Slot) -> dict[Path, list[str]]:
+    def _outputs(self, slot: Slot) -> dict[files.Location, list[str]]:
         """The files that the study reads from this run, and the overrides that give each."""
         wanted = [
             c.evaluate

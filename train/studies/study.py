@@ -1,7 +1,6 @@
 """What a study file says, and the settings of each of its runs."""
 
 import dataclasses
-import json
 import math
 import re
 from collections.abc import Mapping, Sequence
@@ -66,7 +65,7 @@ class Study:
         for key, _ in pairs:
             if key in ("lr", "seed"):
                 raise RunError(f"{key}: a study sets this itself, from learning_rates and seeds")
-        return load_config(preset, [f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in pairs])
+        return load_config(preset, dict(pairs))
 
 
 def load_study(source: Any, overrides: Sequence[str] = ()) -> Study:

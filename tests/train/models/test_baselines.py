@@ -1,3 +1,5 @@
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -66,7 +68,7 @@ def test_free_transitions_start_as_the_bidiagonal_one():
         options = {"heads": 2, "state_size": 8, "num_lower": 2, "num_upper": 1}
         ours = layers.BidiagonalSSM(64, rngs=nnx.Rngs(0), **options)
         free = baselines.FreeSSM(64, rngs=nnx.Rngs(0), dense=dense, **options)
-        assert free.transition.shape == (2, entries)
+        assert free.structured_transition.shape == (2, entries)
         odds = np.sqrt(expit([-1, -5])) / 3
         gates = (odds / (1 + odds))[:, None]
         expected = bidiagonal.to_dense(gates.repeat(2, 1), gates, 8)[:, 3:-3]
@@ -83,7 +85,9 @@ def test_gains_are_the_extreme_eigenvalues_of_a_long_matrix():
         ours = layers.ToeplitzMixer(2, causal=causal, **options)
         column = np.asarray(ours.kernel(200), float)
         free = baselines.FreeKernel(2, heads=2, max_lag=1, ahead=0, rngs=nnx.Rngs(0))
-        free.lag_weights = nnx.Param(column if causal else np.c_[column[:, :0:-1], column])
+        free.structured_lag_weights = nnx.Param(
+            column if causal else np.c_[column[:, :0:-1], column]
+        )
         matrices = [toeplitz(c, 0 * c if causal else c) for c in column]
         singular = np.linalg.svd(matrices, compute_uv=False)
         for found in (ours.diagnostics(200), free.diagnostics(200)):
@@ -112,3 +116,11 @@ def test_a_spike_is_a_jump_above_the_recent_median():
     norms = [9.0, *[1.0] * 30, 6.0, 4.0, 1.0, 50.0]
     row = {"seconds": 1, "input_seconds": 0, "loss": 1, "activation_growth": 1}
     assert metrics.summarise([row | {"gradient_norm": n} for n in norms])["gradient_spikes"] == 2
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_all_but_projections_train_as_kernels(name):
+    params = nnx.state(nnx.eval_shape(lambda: build(name)), nnx.Param)
+    for path, label in jax.tree.leaves_with_path(layers.parameter_labels(params)):
+        is_projection = bool(re.search(r"'(kernel|bias)'", jax.tree_util.keystr(path)))
+        assert label == ("dense" if is_projection else "structured"), path

@@ -1,20 +1,15 @@
 import fcntl
-import shutil
 import signal
 import subprocess
 import time
-from pathlib import Path
 
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import nnx
-from support import COMMAND, TINY, contents, logged, parameters
+from support import COMMAND, HEADLESS, SMALL, TINY, contents, logged, parameters
 
 from structured_mixers import train
-
-RELEASED = Path(__file__).parents[1] / "run_format_1"
-SMALL = [*TINY, "model.mixer=banded", "data.eval_examples=4"]
 
 
 def kill_when(process, ready, number):
@@ -26,7 +21,13 @@ def kill_when(process, ready, number):
 
 
 def test_signals_and_kills_change_no_bit_of_the_result(tmp_path, wikitext):
-    settings = [*SMALL, f"data.file={wikitext}/wiki.train.tokens", "data.length=8", "steps=900"]
+    settings = [
+        *TINY,
+        "model.mixer=banded",
+        f"data.file={wikitext}/wiki.train.tokens",
+        "data.length=8",
+        "steps=900",
+    ]
     settings += ["model.dropout=0.2", "checkpoint_every=150"]
     folder = tmp_path / "interrupted"
 
@@ -57,18 +58,6 @@ def test_signals_and_kills_change_no_bit_of_the_result(tmp_path, wikitext):
     assert b"gradient_norm" in b"".join(contents(folder / "tensorboard").values())
 
 
-@pytest.fixture(scope="module")
-def finished(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("finished")
-    train.run("copy", workdir=folder, overrides=[*SMALL, "steps=8", "checkpoint_every=4"])
-    return folder
-
-
-@pytest.fixture
-def folder(finished, tmp_path):
-    return shutil.copytree(finished, tmp_path / "run")
-
-
 def test_a_damaged_checkpoint_falls_back_and_says_so(finished, folder, caplog):
     for path, content in contents(folder / "checkpoints/8").items():
         path.write_bytes(content[: len(content) // 2])
@@ -76,7 +65,7 @@ def test_a_damaged_checkpoint_falls_back_and_says_so(finished, folder, caplog):
     assert "step 8 cannot be read" in caplog.text
     assert "from step 4" in caplog.text
     assert parameters(folder).tobytes() == parameters(finished).tobytes()
-    assert any(folder.glob("damaged-*/8"))
+    assert any(folder.glob("damaged-8/state"))
 
 
 def test_an_array_that_changed_on_disk_is_noticed(folder, monkeypatch, caplog):
@@ -121,29 +110,13 @@ class Fuse(nnx.Module):
 
 
 def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_path):
-    settings = [*SMALL, "model.mixer=fuse", "checkpoint_every=2"]
+    settings = [*HEADLESS, "model.mixer=fuse", "checkpoint_every=2"]
     with pytest.raises(train.RunError, match="diverged at step 6"):
         train.run("copy", {"fuse": Fuse}, workdir="run", overrides=settings)
     model = train.load("run", {"fuse": Fuse})
     assert model.blocks[0].mixer.calls[...] == 4
     assert np.isfinite(model.head.kernel[...]).all()
     assert not (tmp_path / "run/result.json").exists()
-
-
-def test_a_run_folder_of_format_1_opens_and_continues(tmp_path):
-    folder = shutil.copytree(RELEASED, tmp_path / "run")
-    stored = train.runs.Workdir(folder).result()
-    assert train.evaluate(folder)["valid"] == pytest.approx(stored["valid"], rel=1e-4)
-    train.run(folder / "config.yaml", workdir=folder, overrides=["steps=32"])
-    assert logged(folder, "step") == list(range(1, 33))
-    assert logged(folder, "loss")[:30] == logged(RELEASED, "loss")
-    assert logged(folder, "loss")[30] == pytest.approx(stored["valid"]["loss"], rel=0.2)
-
-
-def test_a_new_setting_left_unset_keeps_the_default_folder():
-    config = train.load_config(RELEASED / "config.yaml")
-    path = train.runs.default_path(config, train.tasks.load_task(config))
-    assert path.name == "copy-gkp-toeplitz-bidiagonal-12023ac4"
 
 
 def test_a_later_format_asks_for_an_upgrade(folder):

@@ -1,4 +1,8 @@
-"""Mixers to compare the structured ones with. They run on the same kernels."""
+"""Mixers to compare the structured ones with. They run on the same kernels.
+
+What shapes a mixer along the length is named `structured_...`, so that a baseline trains with the
+same larger learning rate and no weight decay.
+"""
 
 from structured_mixers.train.models.baselines.attention import ALiBi, Attention
 from structured_mixers.train.models.baselines.lags import FreeKernel, SoftmaxLags

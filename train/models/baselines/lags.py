@@ -106,11 +106,13 @@ class FreeKernel(Convolution):
         super().__init__(features, features if depthwise else heads, max_lag, ahead, dtype)
         envelope = np.exp(-self._distances())
         envelope /= np.linalg.norm(envelope, axis=1, keepdims=True)
-        self.lag_weights = self._param(envelope * jax.random.normal(rngs.params(), envelope.shape))
+        self.structured_lag_weights = self._param(
+            envelope * jax.random.normal(rngs.params(), envelope.shape)
+        )
 
     def weights(self) -> Float[Array, "heads lags"]:
-        return value(self.lag_weights)
+        return value(self.structured_lag_weights)
 
     def grow(self, max_lag: int) -> None:
         """The new lags get no weight."""
-        self.lag_weights = self._grown(self.lag_weights, max_lag, 0.0)
+        self.structured_lag_weights = self._grown(self.structured_lag_weights, max_lag, 0.0)

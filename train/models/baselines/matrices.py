@@ -42,10 +42,12 @@ class Banded(Convolution):
         dtype: DTypeLike | None = None,
     ) -> None:
         super().__init__(features, heads, num_lower, num_upper, dtype)
-        self.band = self._param(with_noise(initial_band(num_lower, num_upper), heads, rngs))
+        self.structured_band = self._param(
+            with_noise(initial_band(num_lower, num_upper), heads, rngs)
+        )
 
     def weights(self) -> Float[Array, "heads lags"]:
-        return value(self.band)
+        return value(self.structured_band)
 
 
 class Dense(Layer):
@@ -64,11 +66,13 @@ class Dense(Layer):
         super().__init__(features, heads, dtype, jnp.float32, None)
         checks.count("length", length, 1, MAX_DENSE_LENGTH)
         self.causal, self.length = causal, length
-        self.matrix = self._param(with_noise(np.eye(length, dtype=np.float32), heads, rngs))
+        self.structured_matrix = self._param(
+            with_noise(np.eye(length, dtype=np.float32), heads, rngs)
+        )
 
     def kernel(self, length: int) -> Float[Array, "heads length length"]:
         checks.count("length", length, 1, self.length)
-        matrix = value(self.matrix)[:, :length, :length]
+        matrix = value(self.structured_matrix)[:, :length, :length]
         return jnp.tril(matrix) if self.causal else matrix
 
     def __call__(self, x: ArrayLike, segment_ids: ArrayLike | None = None) -> Activations:

@@ -127,7 +127,7 @@ class FreeSSM(_StateSpace):
         self.num_lower, self.num_upper, self.dense = num_lower, num_upper, dense
         leak_logits, roots = initial_leaks(heads)
         gates = expit(INITIAL_LOGIT + np.log(roots))
-        self.transition = self._param(jnp.asarray([self._start(gate) for gate in gates]))
+        self.structured_transition = self._param(jnp.asarray([self._start(gate) for gate in gates]))
         self.structured_leak_logits = self._param(jnp.asarray(leak_logits))
         amplify(self.inputs, roots)
 
@@ -145,7 +145,7 @@ class FreeSSM(_StateSpace):
     def kernel(self, length: int) -> Float[Array, "heads state state"]:
         """The transition T, which does not depend on the length."""
         zeros = jnp.zeros((self.heads, self.state_size, self.state_size))
-        return zeros.at[:, *self._free()].set(value(self.transition))
+        return zeros.at[:, *self._free()].set(value(self.structured_transition))
 
     def diagnostics(self, length: int) -> dict[str, Array]:
         return {"largest_row_sum": jnp.abs(self.kernel(length)).sum(-1).max(-1)}

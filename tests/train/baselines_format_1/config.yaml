@@ -1,0 +1,34 @@
+task: reconstruct
+seed: 0
+steps: 3
+batch_size: 2
+accumulate: 1
+shard_parameters: false
+lr: 0.01
+structured_lr_scale: 5.0
+warmup_steps: 50
+weight_decay: 0.01
+clip_norm: 1.0
+checkpoint_every: 500
+data:
+  length: 4
+  dir: null
+  file: null
+  cache: ~/.cache/structured_mixers
+  train_examples: 96000
+  eval_examples: 2
+  eval_limit: null
+  masked: 0.5
+  noise: 0.2
+model:
+  mixer: depthwise,banded,dense,banded_ssm
+  features: 2
+  layers: 4
+  heads: 1
+  mlp: 0
+  causal: false
+  dropout: 0.0
+  dtype: float32
+  options:
+    banded_ssm:
+      state_size: 2

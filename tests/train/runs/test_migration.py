@@ -1,0 +1,118 @@
+"""Folders that format 1's code wrote. Never regenerate them."""
+
+import json
+import shutil
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from orbax.checkpoint import v1 as ocp
+from support import contents, logged
+
+from structured_mixers import train
+from structured_mixers.train.config import ModelConfig
+from structured_mixers.train.models import BUILT_IN, registry
+from structured_mixers.train.runs import Data, Job, Workdir, checkpoints, migration
+from structured_mixers.train.step import Trainer
+
+RUN, BASELINES, STUDY = (
+    Path(__file__).parents[1] / f"{kind}_format_1" for kind in ("run", "baselines", "study")
+)
+# What that code scored on seeds 0 and 1, when it ran the whole study.
+TOEPLITZ, FREE = [0.9639278054237366, 0.3216322958469391], [0.9895188808441162, 0.4136199355125427]
+
+
+def test_a_run_opens_scores_the_same_and_continues(tmp_path):
+    folder = shutil.copytree(RUN, tmp_path / "run")
+    stored, before = Workdir(folder).result(), contents(folder)
+    assert train.evaluate(folder)["valid"] == pytest.approx(stored["valid"], rel=1e-4)
+    assert contents(folder) == before
+
+    recipe = Workdir(folder).recipe()
+    train.run(folder / "config.yaml", workdir=folder, overrides=["steps=32"])
+    assert logged(folder, "step") == list(range(1, 33))
+    assert logged(folder, "loss")[:30] == logged(RUN, "loss")
+    assert logged(folder, "loss")[30] == pytest.approx(stored["valid"]["loss"], rel=0.2)
+    assert json.loads((folder / "run.json").read_text())["format_version"] == 2
+    assert Workdir(folder).recipe().identity() == recipe.identity()
+    toeplitz = train.load_config(folder / "config.yaml").model.options["toeplitz"]
+    assert (toeplitz["normalize"], toeplitz["precision"], toeplitz["modes"]) == (
+        False,
+        "highest",
+        4,
+    )
+
+
+def test_the_same_command_finds_its_default_folder():
+    path = shutil.copytree(RUN, Path("runs/copy-gkp-toeplitz-bidiagonal-12023ac4"))
+    config = train.load_config(RUN / "config.yaml")
+    assert Workdir.default(Job.of(config, Data.load(config), None)).path == path
+
+
+def test_the_baselines_kernels_take_their_moments_to_the_other_group():
+    folder = Workdir(BASELINES)
+    recipe = folder.recipe()
+    state = checkpoints.restore(folder.checkpoints, Trainer(recipe.resolved(), recipe.spec).shapes)[
+        1
+    ]
+    shapes = ocp.metadata(folder.checkpoints / "3").metadata
+    place = jax.tree.leaves(state.params)[0].sharding
+    wanted = {k: jax.ShapeDtypeStruct(v.shape, v.dtype, sharding=place) for k, v in shapes.items()}
+    old, new = ocp.load(folder.checkpoints / "3", wanted), checkpoints._flat(state)
+    group = "optimizer/1/inner_states/{}/inner_state/0/{}".format
+    assert new[group("structured", "count")] == old[group("dense", "count")] == 3
+    for layer, name in enumerate(["lag_weights", "band", "matrix", "transition"]):
+        mixer = f"blocks/{layer}/mixer/mixer"
+        pairs = [(group("structured", m), group("dense", m)) for m in ("mu", "nu")]
+        for now, then in [*pairs, ("params", "params")]:
+            expected = old[f"{then}/{mixer}/{name}"]
+            assert np.any(expected)
+            np.testing.assert_array_equal(new[f"{now}/{mixer}/structured_{name}"], expected)
+
+
+def test_a_study_keeps_its_defaults_and_widths_and_finishes(tmp_path):
+    root = shutil.copytree(STUDY, tmp_path / "study")
+
+    def compare(*overrides, **options):
+        return train.compare(root / "study.yaml", workdir=root, overrides=overrides, **options)
+
+    # A known metric's direction is its own, whatever was stored.
+    (root / "plan.json").write_text(
+        (STUDY / "plan.json").read_text().replace('"lower"', '"higher"')
+    )
+    for change in ("model.mlp=7", "model.mlp=9", "model.options.toeplitz.normalize=true"):
+        with pytest.raises(train.RunError, match="different study"):
+            compare(change)
+    results = compare()
+    assert [arm["mlp"] for arm in results["arms"]] == [8, 40]
+    # Toeplitz's seed 1 had not begun, and the free kernel's was halfway.
+    assert results["claims"][0]["scores"] == pytest.approx(TOEPLITZ, rel=1e-4)
+    assert results["claims"][0]["scores_against"][0] == FREE[0]
+    continued = "reconstruct/free/seed-1"
+    assert logged(root / continued, "loss")[:3] == pytest.approx(
+        logged(STUDY / continued, "loss")[:3], rel=1e-4
+    )
+    assert json.loads((root / "plan.json").read_text())["format_version"] == 2
+    assert compare() == results
+
+
+@pytest.mark.parametrize("name", migration._table(True, 9))
+def test_no_option_is_left_to_todays_default(name):
+    """A new option needs the value that keeps stored runs, of either format, as they were."""
+    assert name in BUILT_IN
+    assert (
+        migration._table(True, 9)[name].keys()
+        == registry.defaults(name, ModelConfig(), None, 9).keys()
+    )
+
+
+def test_a_flag_given_as_text_stays_on_and_a_cut_config_is_reported(tmp_path):
+    shutil.copy(RUN / "run.json", tmp_path)
+    text = (RUN / "config.yaml").read_text()
+    (tmp_path / "config.yaml").write_text(f"{text}    gkp:\n      mix_rows: nope\n")
+    assert Workdir(tmp_path).recipe().resolved().model.options["gkp"]["mix_rows"] is True
+    for cut in (text[:-1], text[: text.index("  options:")], ""):
+        (tmp_path / "config.yaml").write_text(cut)
+        with pytest.raises(train.RunError, match=r"config\.yaml is damaged"):
+            Workdir(tmp_path).recipe()

@@ -1,0 +1,32 @@
+task: reconstruct
+seed: 1
+steps: 4
+batch_size: 2
+accumulate: 1
+shard_parameters: false
+lr: 0.01
+structured_lr_scale: 5.0
+warmup_steps: 50
+weight_decay: 0.01
+clip_norm: 1.0
+checkpoint_every: 2
+data:
+  length: 8
+  dir: null
+  file: null
+  cache: ~/.cache/structured_mixers
+  train_examples: 96000
+  eval_examples: 2
+  eval_limit: null
+  masked: 0.5
+  noise: 0.2
+model:
+  mixer: free_toeplitz
+  features: 4
+  layers: 1
+  heads: 1
+  mlp: 40
+  causal: false
+  dropout: 0.0
+  dtype: float32
+  options: {}
