@@ -9,7 +9,7 @@ from importlib import resources
 from typing import Any
 
 from omegaconf import MISSING, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from structured_mixers.train import files, yaml_text
 from structured_mixers.train.errors import RunError, unknown
@@ -147,6 +147,8 @@ def fill(schema: type, source: Any, overrides: Overrides, named: Mapping[str, An
         _put(merged, path, value)
     try:
         return OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(schema), _literal(merged)))
+    except MissingMandatoryValue as error:
+        raise RunError(f"{error.full_key}: this setting is required") from error
     except OmegaConfBaseException as error:
         raise RunError(f"{error.full_key or source}: {str(error).splitlines()[0]}") from error
     except (TypeError, ValueError) as error:

@@ -5,6 +5,7 @@ import logging
 import math
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 
 import jax
@@ -153,6 +154,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         jax.distributed.initialize(arguments.coordinator, arguments.processes, arguments.process_id)
     keep_freed_memory()
     logging.basicConfig(format="%(message)s", force=True)  # An import may have set its own.
+    # When one read of a checkpoint fails, Orbax abandons the rest, and each prints a traceback.
+    sys.unraisablehook = lambda ignored: logging.debug("ignored %r", ignored.exc_value)
+    warnings.filterwarnings("ignore", "coroutine .* was never awaited", RuntimeWarning)
     # As with `python -m`, a mixer in the current folder can be imported.
     sys.path.append(os.getcwd())
     try:

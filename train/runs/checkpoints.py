@@ -128,7 +128,8 @@ def restore(folder: files.Location, shapes: PyTree) -> tuple[int, PyTree]:
             reason = " ".join(str(cause).split())[:200]
             if not _is_damage(cause):
                 raise RunError(
-                    f"cannot read {folder / str(step)}, which is left as it is: {reason}"
+                    f"cannot read {folder / str(step)}, which is left as it is: {reason}; "
+                    "try again, or move it away to use the one before"
                 ) from error
             logger.warning("the checkpoint of step %d cannot be read: %s", step, reason)
     raise RunError(f"{folder} holds no readable checkpoint: {reason}")

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import json
 import logging
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from structured_mixers.train.tasks import Spec
 FORMAT_VERSION = 2
 MANIFEST, CONFIG, RESULT, DIVERGED = "run.json", "config.yaml", "result.json", "diverged.json"
 CONTENTS = (CONFIG, metrics.LOG, RESULT, "checkpoints", metrics.BOARD)
+OUTCOME = re.compile(r"(result(-\d+)*|diverged)\.json")
 RESTORE = "restore it from a copy"
 
 logger = logging.getLogger(__name__)
@@ -63,10 +65,8 @@ class Workdir:
     def holds_work(self) -> bool:
         """Whether there is a checkpoint or an outcome. Until then any run may take the folder."""
         names = [path.name for path in self.path.iterdir()] if self.path.is_dir() else []
-        outcomes = (
-            name.startswith(("result", "diverged")) and name.endswith(".json") for name in names
-        )
-        return any(outcomes) or bool(checkpoints.saved_steps(self.checkpoints))
+        has_outcome = any(map(OUTCOME.fullmatch, names))
+        return has_outcome or bool(checkpoints.saved_steps(self.checkpoints))
 
     def recipe(self) -> Recipe:
         manifest, config = self._manifest(), self.path / CONFIG
@@ -167,7 +167,9 @@ class Workdir:
         """Every step of a finished run."""
         steps = self.recipe().config.steps
         if len(rows := metrics.read(self.path, steps)) < steps:
-            raise RunError(f"{self.path / metrics.LOG} lacks steps of the run: {RESTORE}")
+            raise RunError(
+                f"{self.path / metrics.LOG} lacks steps: {RESTORE}, or move the folder away"
+            )
         return rows
 
     def _lock(self) -> Any:
