@@ -1,4 +1,4 @@
-"""Folders that format 1's code wrote. Never regenerate them."""
+"""Folders that each format's own code wrote. Never regenerate them."""
 
 import json
 import shutil
@@ -41,6 +41,13 @@ def test_a_run_opens_scores_the_same_and_continues(tmp_path):
         False,
         "highest",
         4,
+    )
+
+
+def test_a_run_of_format_2_opens_and_scores_the_same():
+    folder = RUN.with_name("run_format_2")
+    assert train.evaluate(folder)["test"] == pytest.approx(
+        Workdir(folder).result()["test"], rel=1e-4
     )
 
 

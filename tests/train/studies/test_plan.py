@@ -8,7 +8,12 @@ import pytest
 from support import contents
 
 from structured_mixers import train
+from structured_mixers.train.config import presets
+from structured_mixers.train.evaluate import DATA_KEYS
 from structured_mixers.train.models import BUILT_IN, costs
+from structured_mixers.train.runs import Data
+from structured_mixers.train.studies.plan import _jobs, _require_read
+from structured_mixers.train.studies.study import load_study
 
 CLAIM = {"claim": "Lower", "task": "adding", "arm": "band", "against": "free", "worst": 9}
 STUDY = {
@@ -104,3 +109,14 @@ def test_a_setting_that_no_run_reads_is_refused(change, message):
 def test_an_evaluation_that_the_task_does_not_read_is_refused_before_training():
     with pytest.raises(train.RunError, match=r"data\.noise has no effect"):
         plan(study=STUDY | {"claims": [CLAIM | {"evaluate": ["data.noise=1"]}]})
+
+
+@pytest.mark.parametrize("name", presets("studies"))
+def test_a_built_in_study_sets_nothing_that_its_mixers_ignore(name, monkeypatch):
+    """Its data cannot be had here, so one small task stands in for all."""
+    task = Data.load(train.load_config("adding", ["data.eval_examples=1"])).task
+    monkeypatch.setattr(Data, "load", lambda config: Data(task, set(DATA_KEYS)))
+    study = load_study(name)
+    jobs = _jobs(study, None)
+    _require_read(study, jobs)
+    assert {arm for _, arm in jobs} == study.arms.keys()
