@@ -1,5 +1,4 @@
 import os
-import tempfile
 
 # Compiling dominates these small tests, and LLVM's optimisations change no result they check.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
@@ -22,12 +21,10 @@ traced_for = ["cpu"]
 
 
 def pytest_configure(config):
-    """All processes and both paths share each compiled program, through a folder they inherit."""
-    if not hasattr(config, "workerinput"):
-        folder = tempfile.TemporaryDirectory()
-        config.add_cleanup(folder.cleanup)
-        os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
-        jax.config.update("jax_compilation_cache_dir", folder.name)
+    """All processes, both paths and later runs share each compiled program, keyed by its code."""
+    folder = str(config.cache.mkdir("compiled"))
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
+    jax.config.update("jax_compilation_cache_dir", folder)
 
 
 def pytest_generate_tests(metafunc):

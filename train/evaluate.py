@@ -65,7 +65,10 @@ def evaluate(
     recipe = folder.recipe()
     evaluation = Evaluation(recipe, overrides)
     step, model = _newest(folder, recipe)
-    return evaluation.score(model) | {"steps": step}
+    scores = evaluation.score(model)
+    if evaluation.same_files and not overrides:
+        folder.confirm(step, lambda: scores["valid"])
+    return scores | {"steps": step}
 
 
 class Evaluation:

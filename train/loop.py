@@ -66,6 +66,10 @@ def fit(
         finished = folder.result()
         start, state = _starting_point(trainer, config, folder, finished)
         earlier = metrics.read(folder.path, start)
+        if finished and state is not None:
+            folder.confirm(
+                start, lambda: trainer.scorer.score(trainer.evaluation_model(state), task.valid)
+            )
         if finished and finished["steps"] == start == config.steps:
             _write_first(folder.register, job)
             return finished | {"workdir": str(folder.path)}

@@ -50,7 +50,8 @@ def _compare(arguments: argparse.Namespace) -> None:
         print(f"{results['remaining']} runs remain; repeat the command when other parts are done")
         return
     for claim in results["claims"]:
-        print("{verdict}: {claim} ({arm} against {against}, on {task})".format(**claim))
+        why = f": {claim['reason']}" if "reason" in claim else ""
+        print("{verdict}: {claim} ({arm} against {against}, on {task})".format(**claim) + why)
     print(f"report: {results['workdir']}/report.md")
 
 

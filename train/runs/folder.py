@@ -4,8 +4,9 @@ import contextlib
 import dataclasses
 import json
 import logging
+import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ MANIFEST, CONFIG, RESULT, DIVERGED = "run.json", "config.yaml", "result.json", "
 CONTENTS = (CONFIG, metrics.LOG, RESULT, "checkpoints", metrics.BOARD)
 OUTCOME = re.compile(r"(result(-\d+)*|diverged)\.json")
 RESTORE = "restore it from a copy"
+SAME_SCORE = 0.01  # Allows for another device, and for bfloat16.
 
 logger = logging.getLogger(__name__)
 
@@ -153,6 +155,17 @@ class Workdir:
             if result.get("run", own) != own:
                 raise ValueError("it is the result of another run")
         return result
+
+    def confirm(self, step: int, score: Callable[[], Mapping[str, float]]) -> None:
+        """Format 1 has one copy of its settings, so only a changed score shows lost lines."""
+        result = self.result() if self._manifest()["format_version"] == 1 else None
+        if result and result["steps"] == step and (stored := result["valid"]["loss"]) is not None:
+            found = score()["loss"]
+            if not math.isclose(found, stored, rel_tol=SAME_SCORE, abs_tol=SAME_SCORE / 10):
+                raise RunError(
+                    f"{self.path / CONFIG} is damaged (the model scores {found:.4f}, and {RESULT} "
+                    f"has {stored:.4f}): {RESTORE}, or move {RESULT} away to accept it"
+                )
 
     def write_result(self, result: dict[str, Any]) -> dict[str, Any]:
         result = result | {"run": self.recipe().digest()}

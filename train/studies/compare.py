@@ -1,8 +1,6 @@
 """Running a study from its plan to its verdicts."""
 
 import contextlib
-import dataclasses
-import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,7 +12,7 @@ from tqdm.auto import tqdm
 from structured_mixers.train import files
 from structured_mixers.train.errors import InUse, RunError
 from structured_mixers.train.models import Mixers
-from structured_mixers.train.studies import measures, verdicts
+from structured_mixers.train.studies import verdicts
 from structured_mixers.train.studies.plan import Arms, register
 from structured_mixers.train.studies.study import Comparison, Study, load_study
 
@@ -69,11 +67,9 @@ def _run(arms: Arms, part: tuple[int, int]) -> int:
 
 def _outcome(comparison: Comparison, arms: Arms) -> verdicts.Outcome:
     pair = [arms[comparison.task, arm] for arm in (comparison.arm, comparison.against)]
-    # With no limit, `scores` gives what was measured.
-    unlimited = measures.SIGNS[str(comparison.better)] * math.inf
-    ours, theirs = (runs.scores(dataclasses.replace(comparison, worst=unlimited)) for runs in pair)
-    loss = Comparison(metric="valid.loss", better="lower", worst=math.inf)
-    learned = any(np.median(runs.scores(loss)) < runs.task.trivial_loss for runs in pair)
+    ours, theirs = (runs.scores(comparison) for runs in pair)
+    losses = (np.fmin(runs.scores(Comparison(metric="valid.loss")), np.inf) for runs in pair)
+    learned = any(np.median(loss) < pair[0].task.trivial_loss for loss in losses)
     return verdicts.Outcome(comparison, ours, theirs, learned)
 
 

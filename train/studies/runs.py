@@ -115,9 +115,8 @@ class Runs:
                 files.write_whole(path, files.to_json(scores, indent=2))
 
     def scores(self, comparison: Comparison) -> np.ndarray:
-        """One for each seed. None is worse than the comparison's declared worst."""
-        values = np.array([self._score(slot, comparison) for slot in self.reported()])
-        return (np.fmin if comparison.better == "lower" else np.fmax)(values, comparison.worst)
+        """One for each seed, as measured. That of a diverged run is NaN."""
+        return np.array([self._score(slot, comparison) for slot in self.reported()])
 
     def _score(self, slot: Slot, comparison: Comparison) -> float:
         if self.diverged(slot):

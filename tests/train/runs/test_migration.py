@@ -123,3 +123,14 @@ def test_a_flag_given_as_text_stays_on_and_a_cut_config_is_reported(tmp_path):
         (tmp_path / "config.yaml").write_text(cut)
         with pytest.raises(train.RunError, match=r"config\.yaml is damaged"):
             Workdir(tmp_path).recipe()
+
+
+def test_a_lost_option_shows_in_the_score(tmp_path):
+    folder = shutil.copytree(RUN, tmp_path / "run")
+    lines = (RUN / "config.yaml").read_text().splitlines(keepends=True)
+    (folder / "config.yaml").write_text("".join(line for line in lines if "power" not in line))
+    for command in (train.evaluate, lambda path: train.run(path / "config.yaml", workdir=path)):
+        with pytest.raises(train.RunError, match=r"config\.yaml is damaged \(the model scores"):
+            command(folder)
+    for name in ("result.json", "run.json"):
+        assert (folder / name).read_bytes() == (RUN / name).read_bytes()
