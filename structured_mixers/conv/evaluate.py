@@ -43,6 +43,8 @@ def evaluate(first: Array, second: Array, runs: Array | None = None, *, plan: Pl
 
     if choice.method == "direct":
         compute = functools.partial(_directly, runs=runs, plan=plan)
+    elif choice.method == "filtered":
+        compute = functools.partial(_filtered, plan=plan)
     else:
         compute = functools.partial(_by_heads, runs=runs, plan=plan, choice=choice)
     if choice.method != "direct":
@@ -72,6 +74,10 @@ def _directly(first: Array, second: Array, runs: Array | None, plan: Plan) -> Ar
     if plan.target.one_cpu and set(like.shape[:axis]) <= {1} and x.size:
         return cpu.weights_gradient(signal, x, like, runs, plan.ahead)
     return direct.weights_gradient(signal, x, like[..., None, :], ids, plan.ahead, axis)[..., 0, :]
+
+
+def _filtered(dy: Array, x: Array, plan: Plan) -> Array:
+    return cpu.filtered_gradient(dy, x, _no_weights(dy, plan), plan.ahead)
 
 
 def _by_heads(

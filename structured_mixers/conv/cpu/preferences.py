@@ -14,7 +14,10 @@ def preferred_method(problem: Problem) -> str | None:
         return None
     plain = not problem.packed and not problem.per_position
     if problem.gradient and plain and problem.taps > FOLDED_TAPS:
-        return "fft" if problem.narrow or problem.reach > DIRECT_TAPS else "blocked"
+        if problem.narrow or problem.reach > DIRECT_TAPS:
+            return "fft"
+        # A short sequence is better taken as one dense matrix.
+        return "blocked" if problem.per_example or problem.length < 2 * problem.taps else "filtered"
     if problem.gradient and problem.per_example and problem.reach <= LONGEST_DIRECT_TAPS:
         return "blocked"
     most = PER_POSITION_FOLDED_TAPS if problem.per_position else FOLDED_TAPS
