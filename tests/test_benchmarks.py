@@ -60,3 +60,9 @@ def test_the_model_of_a_card_on_a_known_program(branch, kernels):
     cost = plan.cost_of(mock.Mock(as_text=lambda: PROGRAM), plan.CARDS["H100"], branch)
     seconds = kernels * 2e-6 + 2 * 9000**3 / 989e12
     assert cost == pytest.approx((seconds, kernels + 1, kernels * 4e6 + 6 * 9000**2, 1))
+
+
+def test_the_model_refuses_a_convolution_rather_than_take_it_as_free():
+    program = mock.Mock(as_text=lambda: PROGRAM.replace(" add(", " convolution("))
+    with pytest.raises(NotImplementedError, match="convolution is not modelled"):
+        plan.cost_of(program, plan.CARDS["H100"])

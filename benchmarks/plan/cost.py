@@ -94,7 +94,7 @@ def _arithmetic_seconds(instruction: Instruction, card: Card) -> float:
                 / 1e12
             )
     settings = re.sub(r"metadata=\{.*?\}", "", instruction.attributes).lower()
-    if "__cudnn$conv" in settings:
+    if instruction.opcode == "convolution" or "__cudnn$conv" in settings:
         raise NotImplementedError("a library convolution is not modelled")
     summed = re.search(r"lhs_contracting_dim\w+\W+?[\[{](.*?)[\]}]", settings)
     if not summed:
