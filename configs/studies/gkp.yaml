@@ -1,9 +1,8 @@
-# The GKP claims at a size for one CPU core. docs/results.md has the verdicts.
+# The GKP claims at a size for a CPU. docs/results.md has the verdicts.
 tasks:
   text:
     preset: wikitext2_bytes
     steps: 1800
-    structured_lr_scale: 5
     warmup_steps: 50
     weight_decay: 0.01
     data: {length: 64, eval_limit: 1024}
@@ -12,27 +11,35 @@ tasks:
   adding: {steps: 1200, data: {length: 32, eval_examples: 512}, model: {features: 16, mlp: 16}}
 arms:
   # The claims are about the literal rows, which have no sharpness.
-  gkp: {model.mixer: gkp, model.options.gkp: &literal {sharpen: false}}
-  gkp_attention: {model.mixer: gkp_attention, model.options.gkp_attention: *literal}
-  gkp_mixture: {model.mixer: gkp, model.options.gkp: {<<: *literal, mix_rows: true}}
-  # A row can be a single spike only at its two ends, and copy needs one at lag 30.
-  gkp_lag_30: {model.mixer: gkp, model.options.gkp: {<<: *literal, max_lag: 30}}
-  softmax_lags: {model.mixer: softmax_lags}
-  depthwise: {model.mixer: depthwise}
-  alibi: {model.mixer: alibi}
-match: multiply_adds
+  gkp:
+    model.mixer: gkp
+    model.options.gkp.sharpen: false
+    tune: &kernel_rate {structured_lr_scale: [0.5, 1.5, 5, 15, 50]}
+  gkp_attention:
+    model.mixer: gkp_attention
+    model.options.gkp_attention.sharpen: false
+    tune: *kernel_rate
+  softmax_lags: {model.mixer: softmax_lags, tune: *kernel_rate}
+  depthwise: {model.mixer: depthwise, tune: *kernel_rate}
+  # The published slopes, 1/4 to 1/256, are too flat for 64 bytes.
+  alibi:
+    model.mixer: alibi
+    model.options.alibi.steepest: 2
+    tune.model.options.alibi.flattest: [0.004, 0.06, 0.25, 0.5, 1]
+match: parameters
 seeds: 9
-learning_rates: [3e-3, 1e-2, 3e-2]
+trials: 7
+learning_rates: [1e-2, 2e-2, 4e-2]
 claims:
   - &loss {claim: Lower loss, task: text, arm: gkp, against: softmax_lags, worst: 5.5}
   - {<<: *loss, against: depthwise}
   - {<<: *loss, against: alibi}
-  - &bias {<<: *loss, arm: gkp_attention, against: alibi}
-  - &copy {<<: *loss, task: copy, worst: 2.3}
-  - &adding {<<: *loss, task: adding, worst: 1}
+  - {<<: *loss, arm: gkp_attention, against: alibi}
+  - {<<: *loss, task: copy, worst: 2.3}
+  - {<<: *loss, task: adding, worst: 1}
   - &longer {<<: *loss, claim: Better at twice the context, evaluate: [data.length=128, max_lag=127]}
   - {<<: *longer, arm: gkp_attention, against: alibi}
-  - &modes {<<: *loss, claim: Fewer turning points, metric: diagnostics.sign_changes, worst: 62}
+  - {<<: *loss, claim: Fewer turning points, metric: diagnostics.sign_changes, worst: 62}
   # Softmax lags give their new lags no weight, so their loss does not change.
   - &grown
     <<: *loss
@@ -41,19 +48,3 @@ claims:
     evaluate: [max_lag=127]
     margin: 0.01
   - {<<: *grown, arm: gkp_attention}
-descriptive:
-  - {<<: *loss, arm: gkp_mixture}
-  - {<<: *bias, against: softmax_lags}
-  - {<<: *copy, against: depthwise}
-  - {<<: *copy, against: alibi}
-  - {<<: *copy, arm: gkp_attention, against: alibi}
-  - {<<: *copy, arm: gkp_lag_30}
-  - {<<: *adding, against: depthwise}
-  - {<<: *adding, against: alibi}
-  - {<<: *adding, arm: gkp_attention, against: alibi}
-  - {<<: *longer, against: depthwise}
-  - {<<: *longer, against: alibi}
-  - &adding_longer {<<: *longer, task: adding, evaluate: [data.length=64, max_lag=63], worst: 1}
-  - {<<: *adding_longer, arm: gkp_attention, against: alibi}
-  - {<<: *modes, against: depthwise}
-  - {<<: *modes, arm: gkp_mixture}

@@ -1,8 +1,10 @@
 """Dense attention with rotary positions, and local attention with ALiBi."""
 
 import functools
+import math
 
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Int
@@ -86,6 +88,10 @@ class ALiBi(Layer):
     """Attention over lags 0 ... max_lag, with a fixed linear bias (Press et al., 2022).
 
     Two-way, every other head looks ahead. A symmetric bias could not tell the two sides apart.
+
+    Args:
+        steepest, flattest: The slopes of the first and last head, with equal ratios between. The
+            defaults are the paper's, which suit thousands of tokens; short contexts want steeper.
     """
 
     def __init__(
@@ -96,11 +102,17 @@ class ALiBi(Layer):
         max_lag: int,
         rngs: nnx.Rngs,
         causal: bool = True,
+        steepest: float | None = None,
+        flattest: float = 2.0**-8,
         dtype: DTypeLike | None = None,
     ) -> None:
         super().__init__(features, heads, dtype, jnp.float32, None)
         checks.count("max_lag", max_lag, 0)
         directions.check(causal, heads)
+        steepest = 2.0 ** (-8 / heads) if steepest is None else steepest
+        for name, slope in (("steepest", steepest), ("flattest", flattest)):
+            checks.require(0 < slope < math.inf, name, slope, "a positive number")
+        self.slopes = tuple(np.geomspace(steepest, flattest, heads).tolist())
         self.max_lag, self.causal = max_lag, causal
         self.inputs = self._linear(features, 3 * features, rngs)
         self.output = self._linear(features, features, rngs)
@@ -129,5 +141,4 @@ class ALiBi(Layer):
 
     def _operands(self, x: ArrayLike, ids: ArrayLike | None) -> tuple[Array, Array, Array, Array]:
         query, key, value = jnp.split(project(self.inputs, self._input(x), ids), 3, axis=-1)
-        slopes = 2.0 ** (-8 * jnp.arange(1, self.heads + 1) / self.heads)
-        return query, key, value, -jnp.outer(slopes, jnp.arange(self.max_lag + 1))
+        return query, key, value, -jnp.outer(jnp.array(self.slopes), jnp.arange(self.max_lag + 1))
