@@ -18,7 +18,7 @@ BEFORE: dict[str, dict[str, Any]] = {
     "gkp_attention": _CAUSAL | {"sharpen": False},
     "bidiagonal": _CAUSAL,  # Of its implicit factor.
     "bidiagonal_ssm": _CAUSAL,
-    "alibi": _CAUSAL,
+    "alibi": _CAUSAL | {"steepest": None, "flattest": 2.0**-8},
     "softmax_lags": _CAUSAL,
     "diagonal_ssm": _CAUSAL,
     "banded_ssm": _CAUSAL,
