@@ -13,7 +13,7 @@ from structured_mixers.train import files
 from structured_mixers.train.errors import InUse, RunError
 from structured_mixers.train.models import Mixers
 from structured_mixers.train.studies import flags, floors, verdicts
-from structured_mixers.train.studies.plan import Arms, register
+from structured_mixers.train.studies.plan import Arms, as_begun, register
 from structured_mixers.train.studies.runs import Runs, Slot
 from structured_mixers.train.studies.study import Comparison, Study, load_study
 from structured_mixers.train.tasks import Tasks
@@ -42,7 +42,7 @@ def compare(
         raise RunError(f"part: expected i/n with i from 1 to n, got {part[0]}/{part[1]}")
     name = Path(study).stem if isinstance(study, str | Path) else "study"
     root = files.locate(Path("runs") / name if workdir is None else workdir)
-    study = load_study(study, overrides)
+    study = load_study(as_begun(study, root), overrides)
     arms = register(study, mixers, tasks, root)
     if remaining := _run(arms, part):
         return {"remaining": remaining, "workdir": str(root)}

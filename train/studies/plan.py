@@ -5,7 +5,7 @@ import json
 from typing import Any
 
 from structured_mixers.train import files
-from structured_mixers.train.config import flatten, parse_overrides
+from structured_mixers.train.config import flatten, parse_overrides, presets
 from structured_mixers.train.errors import RunError
 from structured_mixers.train.models import Mixers
 from structured_mixers.train.runs import (
@@ -31,6 +31,15 @@ REMEDY = f"restore it, or move it away with {' and '.join(OUTPUTS)} to plan anew
 
 Jobs = dict[tuple[str, str], Job]  # By task and arm.
 Arms = dict[tuple[str, str], Runs]
+
+
+def as_begun(source: Any, root: files.Location) -> Any:
+    """A built-in study's name stands for its format 1 file in a folder that began with that."""
+    earlier = presets("studies/format_1")
+    if not (isinstance(source, str) and source in earlier and (root / PLAN).exists()):
+        return source
+    searched = read_versioned(root / PLAN, "study", REMEDY).get("trials")
+    return source if searched or not _has_begun(root) else str(earlier[source])
 
 
 def register(study: Study, mixers: Mixers, tasks: Tasks, root: files.Location) -> Arms:

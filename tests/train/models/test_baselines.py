@@ -62,12 +62,20 @@ def test_two_way_mixers_have_a_direction_and_keep_sequences_apart(rng, name):
         mixer.init_state(1)
 
 
-def test_alibi_is_softmax_attention_with_linear_penalties(rng):
-    layer, x = baselines.ALiBi(4, heads=1, max_lag=2, rngs=nnx.Rngs(0)), normal(rng, 6, 4)
-    query, key, value = np.split(np.asarray(layer.inputs(x), float), 3, axis=-1)
-    lags = np.subtract.outer(np.arange(6), np.arange(6))
-    weights = np.exp(query @ key.T / 2 - lags / 256) * ((lags >= 0) & (lags <= 2))
-    assert_close(layer(x), layer.output(weights / weights.sum(1, keepdims=True) @ value))
+@pytest.mark.parametrize(
+    ("options", "slopes"),
+    [
+        ({}, [1 / 4, 1 / 16, 1 / 64, 1 / 256]),
+        ({"steepest": 2, "flattest": 0.25}, [2, 1, 0.5, 0.25]),
+    ],
+)
+def test_alibi_is_softmax_attention_with_linear_penalties(rng, options, slopes):
+    layer = baselines.ALiBi(16, heads=4, max_lag=2, rngs=nnx.Rngs(0), **options)
+    x, lags = normal(rng, 6, 16), np.subtract.outer(np.arange(6), np.arange(6))
+    query, key, value = np.asarray(layer.inputs(x), float).reshape(6, 3, 4, 4).transpose(1, 2, 0, 3)
+    weights = np.exp(query @ key.mT / 2 - np.multiply.outer(slopes, lags))
+    weights *= (lags >= 0) & (lags <= 2)
+    assert_close(layer(x), layer.output(np.hstack(weights / weights.sum(2, keepdims=True) @ value)))
 
 
 def test_the_diagonal_ssm_is_its_recurrence(rng):

@@ -15,6 +15,8 @@ from structured_mixers.train.config import ModelConfig
 from structured_mixers.train.models import BUILT_IN, registry
 from structured_mixers.train.runs import Data, Job, Workdir, checkpoints, migration
 from structured_mixers.train.step import Trainer
+from structured_mixers.train.studies.plan import as_begun
+from structured_mixers.train.studies.study import load_study
 
 RUN, BASELINES, STUDY = (
     Path(__file__).parents[1] / f"{kind}_format_1" for kind in ("run", "baselines", "study")
@@ -116,6 +118,16 @@ def test_a_study_keeps_its_defaults_and_widths_and_finishes(tmp_path):
     )
     assert json.loads((root / "plan.json").read_text())["format_version"] == 2
     assert compare() == results
+
+
+@pytest.mark.parametrize(("name", "arms"), [("gkp", 7), ("toeplitz", 13), ("bidiagonal", 8)])
+def test_a_built_in_study_goes_on_under_the_plan_that_it_began_with(tmp_path, name, arms):
+    root = shutil.copytree(STUDY, tmp_path / "study")
+    study = load_study(as_begun(name, root))
+    assert (len(study.arms), len(study.claims), study.trials) == (arms, 11, 0)
+    assert as_begun(name, tmp_path / "new") == name
+    (root / "plan.json").write_text('{"format_version": 2, "trials": 6}')
+    assert as_begun(name, root) == name
 
 
 @pytest.mark.parametrize("name", migration._table(True, 9))
