@@ -13,7 +13,7 @@ tasks:
     data.eval_limit: 512
     model.layers: 2
     model.options.hyena: {reach_min: 0.03, reach_max: 0.5, normalize: true}
-  associative_recall: {steps: 800, data: {length: 32, eval_examples: 256}, model.mlp: 8}
+  associative_recall: {steps: 1600, data: {length: 32, eval_examples: 256}, model.mlp: 8}
 arms:
   gkp: {model.mixer: gkp, tune.structured_lr_scale: [3, 10, 30]}
   toeplitz_arma: {model.mixer: toeplitz_arma, tune.structured_lr_scale: [2, 5, 12]}
