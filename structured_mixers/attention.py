@@ -180,7 +180,11 @@ def _attend(
     bias = bias.astype(arrays.working_dtype(query, key, value, bias))
     operand = arrays.operand_dtype(precision, query, key, value, bias)
     reach = bias.shape[1] - 1
-    chunk = min(length, max(16, min(reach, USUAL_CHUNK), reach // MOST_COPIES))
+    chunk = max(16, min(reach, USUAL_CHUNK), reach // MOST_COPIES)
+    # The windows of two chunks would be mostly padding. A lone chunk needs none.
+    chunk = length if length <= 2 * chunk else chunk
+    behind = reach - ahead
+    present = slice(behind - earlier, behind + length) if chunk == length else slice(None)
     runs = segments.runs(ids)
 
     def by_head(x: Array, runs: Array) -> Array:
@@ -188,16 +192,14 @@ def _attend(
         return jnp.moveaxis(segments.clear_padding(split, runs).astype(operand), -2, 0)
 
     def sources(x: Array) -> Array:
-        if earlier and length == chunk:
+        if chunk == length:
             return x[None]
         lead = -earlier % chunk
-        return windows(arrays.pad(x, lead, 0), chunk, reach - ahead, ahead)[
-            (lead + earlier) // chunk :
-        ]
+        return windows(arrays.pad(x, lead, 0), chunk, behind, ahead)[(lead + earlier) // chunk :]
 
     def one_head(query: Array, key: Array, value: Array, bias: Array) -> Array:
         rows = jnp.broadcast_to(bias[None, ::-1], (chunk, reach + 1))
-        in_window, biases = skew(rows != -jnp.inf), skew(rows)
+        in_window, biases = skew(rows != -jnp.inf)[:, present], skew(rows)[:, present]
 
         def one_example(query: Array, key: Array, value: Array, runs: Array) -> Array:
             same = arrays.split_time(runs[earlier:], chunk)[:, :, None] == sources(runs)[:, None]

@@ -14,7 +14,16 @@ pytestmark = pytest.mark.usefixtures("strict")
 
 @pytest.mark.parametrize(
     ("length", "window", "ahead"),
-    [(1, 4, 0), (3, 1, 0), (17, 40, 0), (150, 9, 0), (1021, 100, 0), (17, 61, 30), (150, 40, 33)],
+    [
+        (1, 4, 0),
+        (3, 1, 0),
+        (17, 40, 0),
+        (150, 9, 0),
+        (1021, 100, 0),
+        (17, 61, 30),
+        (150, 40, 33),
+        (30, 5, 2),
+    ],
 )
 def test_against_a_loop_over_tokens(rng, length, window, ahead):
     (q, k, v), bias = normal(rng, 3, 2, length, 6), normal(rng, 2, window)
