@@ -31,7 +31,7 @@ bench: $(VENV)/installed
 
 # Editable, because inside a clone only an editable install finds structured_mixers.train.
 $(VENV)/installed: pyproject.toml .python-version | $(UV)
-	$(UV) venv --quiet --clear --python $(PYTHON) $(VENV)
+	$(UV) venv --quiet --clear --seed --python $(PYTHON) $(VENV)
 	$(INSTALL) --editable '.[dev]' $(PINS)
 	touch $@
 

@@ -5,13 +5,14 @@ from jaxtyping import ArrayLike
 from matplotlib import colormaps, pyplot
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize
+from matplotlib.colors import CenteredNorm, Normalize
 from matplotlib.ticker import MaxNLocator
 
 from structured_mixers import toeplitz
 from structured_mixers._core import checks
 
 MOST_LEGEND_ENTRIES = 8
+LINE_STYLES = ("-", "--", ":", "-.")  # Heads often coincide, and one would hide the other.
 SPECTRUM_POINTS = 1024
 
 
@@ -26,7 +27,8 @@ def _by_head(ax: Axes | None, x: np.ndarray, curves: np.ndarray, **labels: str) 
     scale = ScalarMappable(Normalize(0, len(curves) - 1), colormaps["viridis"])
     shades = scale.to_rgba(np.arange(len(curves)))
     for head, curve in enumerate(curves):
-        ax.plot(x, curve, label=f"head {head}", color=shades[head] if many else None)
+        style = {"color": shades[head]} if many else {"ls": LINE_STYLES[head % len(LINE_STYLES)]}
+        ax.plot(x, curve, label=f"head {head}", **style)
     ax.set(**labels)
     if many:
         ax.figure.colorbar(scale, ax=ax, label="head", ticks=MaxNLocator(integer=True))
@@ -36,7 +38,7 @@ def _by_head(ax: Axes | None, x: np.ndarray, curves: np.ndarray, **labels: str) 
 
 
 def lag_kernels(kernel: ArrayLike, ax: Axes | None = None) -> Axes:
-    """Draw each head's weight against the lag.
+    """Draw each head's weight against the lag: as curves, or past eight heads as an image.
 
     The key lies beside the axes, so give a figure of your own `layout="constrained"`.
 
@@ -52,7 +54,16 @@ def lag_kernels(kernel: ArrayLike, ax: Axes | None = None) -> Axes:
     is_complex = np.iscomplexobj(curves)
     curves = (np.abs(curves) if is_complex else curves).astype(float)
     label = "|weight|" if is_complex else "weight"
-    ax = _by_head(ax, np.arange(curves.shape[1]), curves, xlabel="lag (tokens)", ylabel=label)
+    if len(curves) > MOST_LEGEND_ENTRIES:
+        ax = _axes(ax)
+        shading: dict = {"cmap": "RdBu_r", "norm": CenteredNorm()} if curves.min() < 0 else {}
+        image = ax.imshow(curves, aspect="auto", interpolation="nearest", **shading)
+        ax.figure.colorbar(image, ax=ax, label=label)
+        ax.set_ylabel("head")
+        ax.yaxis.set_major_locator(MaxNLocator("auto", integer=True))
+    else:
+        ax = _by_head(ax, np.arange(curves.shape[1]), curves, ylabel=label)
+    ax.set_xlabel("lag (tokens)")
     ax.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
     return ax
 

@@ -58,12 +58,12 @@ def run(
     if job.data.task.description and devices.is_leader():
         logger.warning("%s", job.data.task.description)
     folder = folder or Workdir.default(job)
-    return train(job, folder, draw=True)
+    return train(job, folder, alone=True)
 
 
-def train(job: Job, folder: Workdir, draw: bool = False) -> dict[str, Any]:
+def train(job: Job, folder: Workdir, alone: bool = False) -> dict[str, Any]:
     job = folder.continuation(job)
-    return fit(prepare(job), job, folder, draw=draw)
+    return fit(prepare(job), job, folder, alone=alone)
 
 
 def prepare(job: Job) -> Trainer:
@@ -79,8 +79,9 @@ def fit(
     job: Job,
     folder: Workdir,
     splits: Sequence[str] = ("valid", "test"),
-    draw: bool = False,
+    alone: bool = False,
 ) -> dict[str, Any]:
+    """A run that stands `alone`, outside a study or the demo, announces itself and draws."""
     config, task = job.config, job.data.task
     with folder.claim(job):
         finished = folder.result()
@@ -99,6 +100,8 @@ def fit(
         if best.step > config.steps:
             raise RunError(f"{folder.path} is at step {best.step}, past steps={config.steps}")
         example = next(trainer.devices.training_batches(task.train, config.seed, 0))
+        if alone and devices.is_leader():
+            logger.warning("compiling the training step for %s", folder.path)
         advance, compile_seconds = trainer.compile(example)
         _write_first(_make_way, folder, job, start, best.step, finished)
         step = start
@@ -130,7 +133,7 @@ def fit(
             "workdir": str(folder.path),
         }
         result = folder.write_result(result)
-        if draw:
+        if alone:
             from structured_mixers.train import pictures  # Only this needs Matplotlib.
 
             pictures.of_run(shown, config.model.pattern(), rows, result, folder.path / PICTURE)

@@ -26,14 +26,17 @@ def save(figure: Figure, path: files.Location, dpi: int) -> None:
     path.write_bytes(image.getvalue())
 
 
+def _with_kernel(model: Backbone, layer: int) -> Any:
+    mixer = model.blocks[layer].mixer
+    return next(iter(outermost(getattr(mixer, "mixer", mixer), "kernel").values()), None)
+
+
 def layer_kernel(model: Backbone, layer: int, name: str, ax: Axes) -> None:
     """Nothing is drawn for a mixer that has no kernel."""
-    mixer, length = model.blocks[layer].mixer, min(model.spec.length, LONGEST_DRAWN)
-    found = outermost(getattr(mixer, "mixer", mixer), "kernel")
-    if not found:
+    if (mixer := _with_kernel(model, layer)) is None:
         ax.set_axis_off()
         return
-    kernel = np.asarray(next(iter(found.values())).kernel(length))
+    kernel = np.asarray(mixer.kernel(min(model.spec.length, LONGEST_DRAWN)))
     # Of a matrix, the last row holds the weight of each lag.
     plot.lag_kernels(kernel[:, -1, ::-1] if kernel.ndim == 3 else kernel, ax)
     ax.set_title(f"{name}: layer {layer + 1}", parse_math=False)
@@ -53,10 +56,11 @@ def _curves(rows: list[dict], result: dict[str, Any], ax: Axes) -> None:
 def of_run(
     model: Backbone, mixers: list[str], rows: list[dict], result: dict, path: files.Location
 ) -> None:
-    """The loss by step, over the kernels of the first layers."""
-    layers: list[Any] = list(range(min(len(mixers), MOST_LAYERS)))
-    figure = Figure(figsize=(11, 6.5), layout="constrained")
-    axes: Any = figure.subplot_mosaic([["loss"] * len(layers), layers])
+    """The loss by step, over the kernels of the first layers that have one."""
+    layers = [n for n in range(len(mixers)) if _with_kernel(model, n) is not None][:MOST_LAYERS]
+    mosaic: Any = [["loss"] * len(layers), layers] if layers else [["loss"]]
+    figure = Figure(figsize=(11, 3.25 * len(mosaic)), layout="constrained")
+    axes: Any = figure.subplot_mosaic(mosaic)
     _curves(rows, result, axes["loss"])
     for layer in layers:
         try:

@@ -29,13 +29,13 @@ class Shift(nnx.Module):
         return self.fine * (self.scale[...] ** 2).sum()
 
 
-def test_the_demo_beats_the_memoryless_loss_with_every_mixer(tmp_path, capsys):
+def test_the_demo_beats_the_trivial_loss_with_every_mixer(tmp_path, capsys):
     assert main(["demo", "steps=250", "data.eval_examples=64"]) == 0
     rows = [line.split() for line in capsys.readouterr().out.splitlines()[1:4]]
     assert [row[0] for row in rows] == ["gkp", "toeplitz_arma", "bidiagonal_queue"]
-    for _, loss, memoryless in rows:
-        assert float(memoryless) == pytest.approx(10 * math.log(8) / 30, abs=1e-4)
-        assert float(loss) < 0.85 * float(memoryless)
+    for _, loss, trivial in rows:
+        assert float(trivial) == pytest.approx(10 * math.log(8) / 30, abs=1e-4)
+        assert float(loss) < 0.85 * float(trivial)
     assert (tmp_path / "runs/demo/demo.png").read_bytes().startswith(b"\x89PNG")
 
 

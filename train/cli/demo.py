@@ -7,6 +7,7 @@ from structured_mixers.train.config import load_config, parse_overrides
 from structured_mixers.train.errors import RunError
 from structured_mixers.train.evaluate import load
 from structured_mixers.train.runs import Data, Job, Workdir, require_read
+from structured_mixers.train.tasks import COPY_ITEMS
 
 MIXERS = ("gkp", "toeplitz_arma", "bidiagonal_queue")
 
@@ -20,7 +21,7 @@ def demo(workdir: files.Location, overrides: list[str]) -> None:
     require_read(overrides, jobs)
     figure = Figure(figsize=(11, 6.5), layout="constrained")
     axes = figure.subplot_mosaic([["loss"] * len(MIXERS), list(MIXERS)])  # type: ignore[misc]
-    print(f"{'mixer':<18}{'validation loss':>16}{'memoryless':>12}")
+    print(f"{'mixer':<18}{'validation loss':>16}{'trivial':>12}")
     for mixer, job in zip(MIXERS, jobs, strict=True):
         folder = Workdir(workdir / mixer)
         result = loop.train(job, folder)
@@ -29,8 +30,10 @@ def demo(workdir: files.Location, overrides: list[str]) -> None:
         log = folder.metrics()
         axes["loss"].plot([row["step"] for row in log], [row["loss"] for row in log], label=mixer)
         pictures.layer_kernel(load(folder.path), 0, mixer, axes[mixer])
-    axes["loss"].axhline(trivial, color="black", linestyle="--", label="memoryless")
-    axes["loss"].set(xlabel="step", ylabel="training loss (nats)", yscale="log", title="copy task")
+    axes["loss"].axhline(trivial, color="black", linestyle="--", label="trivial")
+    lag = configs[0].data.length - COPY_ITEMS
+    title = f"Copy: repeat ten symbols {lag} tokens later. The lags of a model's layers add up."
+    axes["loss"].set(xlabel="step", ylabel="training loss (nats)", yscale="log", title=title)
     axes["loss"].legend(loc="upper left", bbox_to_anchor=(1, 1))
     pictures.save(figure, workdir / "demo.png", dpi=120)
     print(f"figure: {workdir / 'demo.png'}")

@@ -30,7 +30,7 @@ def _gkp(rng: np.random.Generator) -> Iterator[Check]:
     bends = np.diff(logs, 2) / (1 + np.abs(logs[:, 1:-1]))
     broken = int((~(bends <= ROUNDING)).any(1).sum())
     measured = f"{broken} of {draws} rows of depth {depth} are not"
-    yield Check("GKP rows are log-concave", measured, broken == 0)
+    yield Check("GKP rows are log-concave, so have one peak", measured, broken == 0)
 
 
 def _toeplitz(rng: np.random.Generator) -> Iterator[Check]:
@@ -43,13 +43,17 @@ def _toeplitz(rng: np.random.Generator) -> Iterator[Check]:
     )
     rates = np.diff(volumes) / np.diff(budgets)
     yield Check(
-        f"log det - n f0 grows like Q for c_k = {u:.2f} / k and K = 2n",
-        f"at n = {lengths} it is {_listed(volumes)} and Q is {_listed(budgets)}",
+        f"A Toeplitz log-determinant grows like its budget Q, for coefficients {u:.2f} / k",
+        f"at lengths {lengths} it is {_listed(volumes)} and Q is {_listed(budgets)}",
         bool(np.all(np.abs(rates - 1) < 0.1)),
     )
     changes = np.abs(np.diff(volumes - budgets))
-    measured = f"R is {_listed(volumes - budgets)}"
-    yield Check("R stays bounded as n grows", measured, bool(changes[1] < 0.9 * changes[0]))
+    measured = f"it is {_listed(volumes - budgets)}"
+    yield Check(
+        "Their difference R stays bounded as the length grows",
+        measured,
+        bool(changes[1] < 0.9 * changes[0]),
+    )
 
 
 def _listed(values: np.ndarray) -> str:
@@ -71,7 +75,9 @@ def _bidiagonal(rng: np.random.Generator) -> Iterator[Check]:
         picks = np.array(list(itertools.combinations(range(size), order)))
         blocks = matrices[:, picks[:, None, :, None], picks[None, :, None, :]]
         minor = min(minor, np.linalg.det(blocks).min())
-    measured = f"the least of all their minors is {minor:.0e}"
+    measured = (
+        f"the least of all their minors is {minor:.0e}, where rounding allows {-ROUNDING:.0e}"
+    )
     yield Check("They are totally nonnegative", measured, minor > -ROUNDING)
 
     heads, width = 32, 2 * factors + 1
@@ -86,8 +92,8 @@ def _bidiagonal(rng: np.random.Generator) -> Iterator[Check]:
     ours = growth(lambda h: bidiagonal.apply(h, lower, upper))
     exploded = int((~(growth(lambda h: convolve(h, band, ahead=factors)) < 1e3)).sum())
     yield Check(
-        f"They are stable over {steps} steps, where a free band is not",
-        f"the largest value changes {ours.max():.2f}x at most; {exploded} of {heads} free bands "
+        f"They are stable over {steps} steps, where the same bands with a little noise are not",
+        f"the largest value changes {ours.max():.2f}x at most; {exploded} of {heads} noisy bands "
         "grow over 1000x",
         bool(ours.max() <= 1 + ROUNDING and exploded > 0),
     )

@@ -103,8 +103,8 @@ class Log(contextlib.ExitStack):
         self.recent.append(values["loss"])
         due = step == self.steps or time.perf_counter() - self.said_at >= LINE_SECONDS
         if valid or (due and self.progress.disable):
-            scores = {"loss": float(np.mean(self.recent))} | valid
-            listed = ", ".join(f"{name} {value:.4f}" for name, value in scores.items())
+            mean = f"loss {np.mean(self.recent):.4f} (mean of the last {len(self.recent)} steps)"
+            listed = ", ".join([mean, *(f"{name} {value:.4f}" for name, value in valid.items())])
             tqdm.write(f"step {step}/{self.steps}, {values['seconds']:.0f} s: {listed}", sys.stderr)
             self.recent, self.said_at = [], time.perf_counter()
 

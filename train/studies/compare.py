@@ -1,6 +1,7 @@
 """Running a study from its plan to its verdicts."""
 
 import contextlib
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,8 @@ from structured_mixers.train.studies.plan import Arms, as_begun, register
 from structured_mixers.train.studies.runs import Runs, Slot
 from structured_mixers.train.studies.study import Comparison, Study, load_study
 from structured_mixers.train.tasks import Tasks
+
+logger = logging.getLogger(__name__)
 
 
 def compare(
@@ -66,9 +69,12 @@ def _run(arms: Arms, part: tuple[int, int]) -> int:
 
     own = [run for n, run in enumerate(every) if turn(n, *run) % part[1] == part[0] - 1]
     own = [(runs, slot) for runs, slot in own if not runs.finished(slot)]
-    for runs, slot in (progress := tqdm(own, unit="run", disable=None)):
+    progress = tqdm(own, unit="run", disable=None)
+    for number, (runs, slot) in enumerate(progress, 1):
         progress.set_description(f"{runs.task_name}/{runs.arm_name}")
         if (setting := runs.setting(slot)) and not runs.finished(slot):
+            if progress.disable:
+                logger.warning("run %d of %d: %s", number, len(own), runs.folder(slot).path)
             with contextlib.suppress(InUse):
                 runs.complete(slot, setting)
     for runs in arms.values():

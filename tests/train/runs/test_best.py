@@ -49,8 +49,10 @@ def test_scoring_changes_no_bit_of_training_and_progress_is_plain_lines(
     result = run("plain", "eval_every=0")
     assert logged(tmp_path / "plain", "loss") == logged(overfitted[0], "loss")
     assert "best" not in result
-    (line,) = capsys.readouterr().err.splitlines()
+    (line,) = (line for line in capsys.readouterr().err.splitlines() if "compiling" not in line)
     assert line.startswith("step 42/42, ")
+    mean = sum(logged(tmp_path / "plain", "loss")) / 42
+    assert line.endswith(f"loss {mean:.4f} (mean of the last 42 steps)")
 
 
 @pytest.mark.parametrize("after_offer", [5, 25])
