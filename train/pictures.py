@@ -13,7 +13,8 @@ from structured_mixers.layers import outermost
 from structured_mixers.train import devices, files
 from structured_mixers.train.models import Backbone
 
-LONGEST_DRAWN = 512
+SHORTEST_DRAWN, LONGEST_DRAWN = 8, 512
+NEGLIGIBLE = 1e-3  # Of the largest weight. A long tail of these would squeeze the rest into a line.
 MOST_LAYERS = 3
 
 logger = logging.getLogger(__name__)
@@ -26,19 +27,25 @@ def save(figure: Figure, path: files.Location, dpi: int) -> None:
     path.write_bytes(image.getvalue())
 
 
-def _with_kernel(model: Backbone, layer: int) -> Any:
+def with_kernel(model: Backbone, layer: int) -> Any:
+    """The module in that layer's mixer that has a kernel, or None."""
     mixer = model.blocks[layer].mixer
     return next(iter(outermost(getattr(mixer, "mixer", mixer), "kernel").values()), None)
 
 
 def layer_kernel(model: Backbone, layer: int, name: str, ax: Axes) -> None:
     """Nothing is drawn for a mixer that has no kernel."""
-    if (mixer := _with_kernel(model, layer)) is None:
+    if (mixer := with_kernel(model, layer)) is None:
         ax.set_axis_off()
         return
     kernel = np.asarray(mixer.kernel(min(model.spec.length, LONGEST_DRAWN)))
     # Of a matrix, the last row holds the weight of each lag.
-    plot.lag_kernels(kernel[:, -1, ::-1] if kernel.ndim == 3 else kernel, ax)
+    rows = np.atleast_2d(kernel[:, -1, ::-1] if kernel.ndim == 3 else kernel)
+    sizes = np.abs(rows).max(0)
+    reach = np.flatnonzero(~(sizes <= NEGLIGIBLE * sizes.max())).max(initial=0)
+    plot.lag_kernels(rows[:, : 2 * reach + SHORTEST_DRAWN], ax)
+    if kernel.ndim == 3 and hasattr(mixer, "state_size"):
+        ax.set_xlabel("distance along the state")
     ax.set_title(f"{name}: layer {layer + 1}", parse_math=False)
 
 
@@ -57,7 +64,7 @@ def of_run(
     model: Backbone, mixers: list[str], rows: list[dict], result: dict, path: files.Location
 ) -> None:
     """The loss by step, over the kernels of the first layers that have one."""
-    layers = [n for n in range(len(mixers)) if _with_kernel(model, n) is not None][:MOST_LAYERS]
+    layers = [n for n in range(len(mixers)) if with_kernel(model, n) is not None][:MOST_LAYERS]
     mosaic: Any = [["loss"] * len(layers), layers] if layers else [["loss"]]
     figure = Figure(figsize=(11, 3.25 * len(mosaic)), layout="constrained")
     axes: Any = figure.subplot_mosaic(mosaic)

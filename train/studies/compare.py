@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 from tqdm.auto import tqdm
 
 from structured_mixers.train import files
@@ -89,7 +88,7 @@ def _outcome(comparison: Comparison, arms: Arms, floor: float) -> verdicts.Outco
     learned = {
         arm
         for (task, arm), runs in arms.items()
-        if task == comparison.task and np.median(np.fmin(runs.scores(valid), np.inf)) < floor
+        if task == comparison.task and floors.beaten(floor, runs.scores(valid))
     }
     return verdicts.Outcome(comparison, ours, theirs, not learned.isdisjoint(pair), bool(learned))
 

@@ -7,9 +7,15 @@ from structured_mixers.train.tasks import Batch, Examples, Task
 REFERENCES = ("byte 7-gram",)  # Shown beside the floor, and no part of it.
 REFERENCE_ORDER = 7
 DISCOUNT = 0.75
+CLEARANCE = 0.01  # A model that has learned only the floor lands on either side of it by chance.
 MOST_TOKENS = 2**24  # Of each split, so that a large corpus costs no more.
 MOST_EXAMPLES = 2**17
 PIECE_TOKENS = 2**20
+
+
+def beaten(floor: float, seeds: np.ndarray) -> bool:
+    """By the median of these validation losses, where a diverged run has NaN."""
+    return bool(np.median(np.fmin(seeds, np.inf)) < (1 - CLEARANCE) * floor)
 
 
 def losses(task: Task) -> dict[str, float]:

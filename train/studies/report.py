@@ -60,24 +60,30 @@ def _effect(row: dict[str, Any]) -> list[str]:
 
 
 def _figure(arms: list[Runs], task: dict[str, Any]) -> Figure:
-    columns, rows = min(len(arms), KERNELS_PER_ROW), -(-len(arms) // KERNELS_PER_ROW)
+    folders = {
+        runs.arm_name: [runs.folder(slot) for slot in runs.reported() if not runs.diverged(slot)]
+        for runs in arms
+    }
+    arms, models = [runs for runs in arms if folders[runs.arm_name]], {}
+    for runs in arms:
+        chosen: Any = runs.search.best(runs.loss)
+        model = restore(runs.trainer(chosen), folders[runs.arm_name][0])
+        if pictures.with_kernel(model, 0) is not None:
+            models[runs.arm_name] = model
+    columns, rows = min(len(models), KERNELS_PER_ROW), -(-len(models) // KERNELS_PER_ROW)
     figure = Figure(figsize=(12, 4 + 2.5 * rows), layout="constrained")
-    curves, kernels = figure.subfigures(2, squeeze=False, height_ratios=[4, 2.5 * rows])[:, 0]
+    heights = [4, 2.5 * rows] if rows else [4]
+    curves, *kernels = figure.subfigures(len(heights), squeeze=False, height_ratios=heights)[:, 0]
+    for index, (name, model) in enumerate(models.items(), 1):
+        pictures.layer_kernel(model, 0, name, kernels[0].add_subplot(rows, columns, index))
     by_step, by_time = curves.subplots(1, 2, sharey=True)
     for index, runs in enumerate(arms):
-        ax = kernels.add_subplot(rows, columns, index + 1)
         style = LINE_STYLES[index // COLOURS % len(LINE_STYLES)]
-        folders = [runs.folder(slot) for slot in runs.reported() if not runs.diverged(slot)]
-        if not folders:
-            ax.set_axis_off()
-            continue
-        logs = [[(row["loss"], row["seconds"]) for row in folder.metrics()] for folder in folders]
+        logs = [[(r["loss"], r["seconds"]) for r in f.metrics()] for f in folders[runs.arm_name]]
         loss, seconds = np.median(logs, axis=0).T
         loss = uniform_filter1d(loss, max(1, len(loss) // SMOOTHING_SHARE))
         by_step.plot(np.arange(1, len(loss) + 1), loss, style, label=runs.arm_name)
         by_time.plot(seconds, loss, style)
-        chosen: Any = runs.search.best(runs.loss)
-        pictures.layer_kernel(restore(runs.trainer(chosen), folders[0]), 0, runs.arm_name, ax)
     for ax in (by_step, by_time):
         ax.axhline(task["floor"], color="grey", linestyle=":", label="floor")
     by_step.set(xlabel="step", ylabel="training loss (median of seeds)", yscale="log")

@@ -57,3 +57,16 @@ def test_listops_has_a_table_of_its_first_two_tokens():
     shares = (counts / counts.sum(-1, keepdims=True))[*scored["inputs"][:, :2].T, scored["targets"]]
     found = floors.losses(task)
     assert found[floors.floor(found)] == pytest.approx(-np.log(shares).mean())
+
+
+@pytest.mark.parametrize(
+    ("seeds", "beaten"),
+    [
+        ([0.0002, 0.5198, 0.5201], False),
+        ([0.0002, 0.51, 0.5201], True),
+        ([0.0002, np.nan, np.nan], False),
+        ([0.0002, 0.0002, np.nan], True),
+    ],
+)
+def test_most_seeds_must_clear_the_floor_by_more_than_chance(seeds, beaten):
+    assert floors.beaten(0.5199, np.array(seeds)) is beaten
