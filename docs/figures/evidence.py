@@ -61,8 +61,9 @@ def draw_results() -> None:
 
 
 def draw_performance() -> None:
-    section = (HERE.parent / "performance.md").read_text("utf-8").split("\n## ")[1]
-    rows = [line.strip("|").split("|") for line in section.splitlines() if line.startswith("|")][2:]
+    blocks = (HERE.parent / "performance.md").read_text("utf-8").split("\n\n")
+    table = next(block for block in blocks if block.startswith("|"))
+    rows = [line[1:-1].split("|") for line in table.splitlines()[2:]]
     names = [row[0].strip().replace("`", "") for row in rows]
     figure = Figure(figsize=(9, 5), layout="constrained")
     ax = figure.subplots()
