@@ -92,7 +92,7 @@ def test_another_runs_result_is_not_taken_for_this_one(folder):
         Workdir(folder).result()
 
 
-def test_a_failed_start_gets_one_line_and_frees_its_folder(finished, monkeypatch, refusal):
+def test_a_failed_start_gets_one_line_and_frees_its_folder(finished, monkeypatch, capsys):
     def exhausted(log, step, *arguments, add=metrics.Log.add):
         add(log, step, *arguments)
         if step == 2:
@@ -100,7 +100,9 @@ def test_a_failed_start_gets_one_line_and_frees_its_folder(finished, monkeypatch
 
     with monkeypatch.context() as patch:
         patch.setattr(metrics.Log, "add", exhausted)
-        line = refusal("train", "copy", *SAME, "seed=1", "--workdir", "run")
+        assert main(["train", "copy", *SAME, "seed=1", "--workdir", "run"]) == 1
+    announcement, line = capsys.readouterr().err.splitlines()
+    assert announcement == "compiling the training step for run"
     assert line.startswith("error: out of memory: lower batch_size")
     assert train.run("copy", workdir="run", overrides=SAME)["valid"] == stored(finished)["valid"]
     assert stored(Path("run"), "abandoned-metrics.jsonl")["step"] == 1
