@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from structured_mixers.train.studies import statistics
+from structured_mixers.train.studies import floors, statistics
 from structured_mixers.train.studies.study import Comparison, load_study
 from structured_mixers.train.studies.verdicts import Outcome, judge
 
@@ -102,13 +102,15 @@ def test_no_verdict_points_against_random_scores():
     assert seen == {"supported", "refuted", "inconclusive", "no verdict"}
 
 
-@pytest.mark.parametrize("name", ["gkp", "toeplitz", "bidiagonal"])
+@pytest.mark.parametrize("name", ["rivals", "queue", "gkp", "toeplitz", "bidiagonal"])
 def test_the_published_verdicts_follow_from_their_scores(name):
-    rows = json.loads((RESULTS / name / "results.json").read_text())["claims"]
-    outcomes = []
-    for claim, row in zip(load_study(name).claims, rows, strict=True):
+    results, outcomes = json.loads((RESULTS / name / "results.json").read_text()), []
+    for claim, row in zip(load_study(name).claims, results["claims"], strict=True):
         assert dataclasses.asdict(claim).items() <= row.items()
-        outcomes.append(Outcome(claim, np.array(row["scores"]), np.array(row["scores_against"])))
-    for found, row in zip(judge(outcomes), rows, strict=True):
-        assert found["corrected_p"] == row["corrected_p"]
-        assert row["verdict"] in (found["verdict"], "withdrawn")
+        scores = np.array([row["scores"], row["scores_against"]])
+        # Validation losses are not published, so the test losses stand in for them.
+        floor = results["tasks"][claim.task]["floor"]
+        learned = claim.metric != "test.loss" or any(floors.beaten(floor, arm) for arm in scores)
+        outcomes.append(Outcome(claim, *scores, learned, learned))
+    for found, row in zip(judge(outcomes), results["claims"], strict=True):
+        assert (found["corrected_p"], found["verdict"]) == (row["corrected_p"], row["verdict"])

@@ -10,6 +10,7 @@ from support import SMALL, contents, logged
 
 from structured_mixers import layers, train
 from structured_mixers.train import loop
+from structured_mixers.train.cli import main
 from structured_mixers.train.models import BUILT_IN, baselines
 from structured_mixers.train.runs import Data, Job, Workdir, checkpoints, metrics
 
