@@ -3,6 +3,8 @@ VENV ?= .venv
 PYTHON ?= $(shell cat .python-version)
 # Extra requirements or options for the installer, such as pinned versions.
 PINS ?=
+# Test files, if not all.
+TESTS ?=
 BIN := $(VENV)/bin
 UV := $(VENV)-uv/bin/uv
 INSTALL := $(UV) pip install --quiet --compile-bytecode --python $(BIN)/python
@@ -13,7 +15,7 @@ demo: $(VENV)/installed
 	$(BIN)/structured-mixers demo
 
 test: $(VENV)/installed
-	$(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist worksteal
+	$(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist worksteal $(TESTS)
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
