@@ -1,4 +1,3 @@
-import gc
 import os
 from pathlib import Path
 
@@ -6,7 +5,6 @@ from pathlib import Path
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.02")
 os.environ.setdefault("MPLBACKEND", "Agg")
-gc.set_threshold(100_000, 50, 100)  # Tracing makes many objects and few cycles.
 
 import jaxtyping
 
