@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import numpy as np
+from draw import save
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -27,10 +28,6 @@ SOURCES = (
     ("H100, modelled", "x", "C7"),
     ("CPU, measured", "s", "C1"),
 )
-
-
-def save(figure: Figure, name: str) -> None:
-    figure.savefig(HERE / f"{name}.png", dpi=90, metadata={"Software": None})
 
 
 def style(arm: str) -> dict:
